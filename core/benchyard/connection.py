@@ -1,0 +1,153 @@
+"""HTTP to the service: the token, retries, and problem documents turned back into errors."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO, Self, TypeVar
+
+import httpx
+import stamina
+from pydantic import BaseModel
+
+from benchyard.errors import BenchyardError, InvalidInputError, UnavailableError, error_for_status
+from benchyard.wire.common import Page
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+_LONGEST_RETRY_AFTER = 120.0
+_CHUNK_BYTES = 1 << 20
+
+Model = TypeVar("Model", bound=BaseModel)
+Result = TypeVar("Result")
+Query = Mapping[str, Any]
+
+
+class Connection:
+    """Calls one server. Each call is tried up to `attempts` times while the server is unavailable."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, attempts: int = 6, timeout: float = 300.0
+    ) -> None:
+        self.url = _checked_url(url or os.environ.get("BENCHYARD_URL") or DEFAULT_URL)
+        token = (token or os.environ.get("BENCHYARD_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidInputError("The token holds characters that no token has; copy it again.")
+        self._attempts = attempts
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers={"Accept": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {}),
+            timeout=httpx.Timeout(timeout, connect=10.0),
+            # A proxy from the environment would add headers that end the loopback pass.
+            trust_env=httpx.URL(self.url).host not in ("127.0.0.1", "::1", "localhost"),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        *,
+        json: BaseModel | None = None,
+        content: Callable[[], Iterable[bytes]] | None = None,
+        attempts: int | None = None,
+    ) -> httpx.Response:
+        """Send a request that is safe to repeat, or pass `attempts=1`. `content` is called again for each try."""
+        body = None if json is None else json.model_dump(mode="json", exclude_unset=True)
+
+        def send() -> httpx.Response:
+            with self._reaching_server():
+                chunks = content() if content else None
+                return _checked(self._http.request(method, path, params=_given(query), json=body, content=chunks))
+
+        return self._retrying(send, attempts)
+
+    def get(self, model: type[Model], path: str, query: Query | None = None) -> Model:
+        return model.model_validate_json(self.request("GET", path, query).content)
+
+    def items(self, page: type[Page[Model]], path: str, query: Query | None = None) -> Iterator[Model]:
+        """Every item of a list route, page after page."""
+        cursor = None
+        while True:
+            answer = self.get(page, path, {"limit": 1000, **(query or {}), "cursor": cursor})
+            yield from answer.items
+            if (cursor := answer.next) is None:
+                return
+
+    def post_file(
+        self, path: str, query: Query, file: BinaryIO, on_progress: Callable[[int], None] | None = None
+    ) -> httpx.Response:
+        """Stream a seekable file as the body. `on_progress` gets the bytes sent so far."""
+
+        def chunks() -> Iterator[bytes]:
+            file.seek(0)
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+                if on_progress:
+                    on_progress(file.tell())
+
+        return self.request("POST", path, query, content=chunks)
+
+    def download(self, path: str, file: BinaryIO) -> None:
+        def fetch() -> None:
+            file.seek(0)
+            file.truncate()
+            with self._reaching_server(), self._http.stream("GET", path) as response:
+                file.writelines(_checked(response).iter_bytes())
+
+        self._retrying(fetch, None)
+
+    def _retrying(self, call: Callable[[], Result], attempts: int | None) -> Result:
+        retry = stamina.retry(
+            on=_wait_before_retry, attempts=attempts or self._attempts, timeout=None, wait_initial=0.5, wait_max=15.0
+        )
+        return retry(call)()
+
+    @contextmanager
+    def _reaching_server(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            cause = str(error) or type(error).__name__
+            raise UnavailableError(f"Cannot reach the server at {self.url}: {cause}.") from error
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise InvalidInputError(f"The server address {url!r} is not a URL: {error}.") from error
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InvalidInputError(f"The server address {url!r} must start with http:// or https://.")
+    return url.rstrip("/")
+
+
+def _given(query: Query | None) -> dict[str, Any]:
+    return {name: value for name, value in (query or {}).items() if value is not None}
+
+
+def _wait_before_retry(error: Exception) -> bool | float:
+    if not isinstance(error, UnavailableError):
+        return False
+    return min(error.retry_after, _LONGEST_RETRY_AFTER) if error.retry_after else True
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    response.read()
+    if response.is_redirect:
+        raise BenchyardError(f"The server redirects to {response.headers.get('location')}; use that address.")
+    try:
+        detail = str(response.json()["detail"])
+    except (ValueError, KeyError, TypeError):
+        detail = f"The server answered {response.status_code} {response.reason_phrase}."
+    retry_after = response.headers.get("retry-after", "")
+    raise error_for_status(response.status_code, detail, float(retry_after) if retry_after.isdecimal() else None)

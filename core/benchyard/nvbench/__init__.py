@@ -1,0 +1,1 @@
+"""Reads the JSON files and sample sidecars that NVBench writes."""

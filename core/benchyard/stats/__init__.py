@@ -1,0 +1,1 @@
+"""Statistics as pure functions over NumPy arrays, all states at once."""

@@ -1,0 +1,54 @@
+"""Types that every feature's records share."""
+
+import math
+from datetime import UTC, datetime
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+
+
+def _as_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError as error:
+        raise ValueError("the date is out of range") from error
+
+
+# PostgreSQL stores no NUL, and a line break in a name would break every one-line report.
+Name = Annotated[str, StringConstraints(min_length=1, max_length=250, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Text = Annotated[str, StringConstraints(max_length=20_000, pattern=r"^[^\x00]*$")]
+ProjectName = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^\w[\w.+@ -]*(/\w[\w.+@ -]*)*$")]
+Moment = Annotated[datetime, AfterValidator(_as_utc)]
+AxisValue = int | float | str
+Number = float | Literal["inf", "-inf", "nan"]
+"""A measured number. JSON has no infinity or NaN, so those are text, as in NVBench's own files."""
+
+Item = TypeVar("Item")
+
+
+class Submitted(BaseModel):
+    """What a caller sends. A misspelt field is an error, not silently dropped."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(None, description="Pass as `cursor` for the next page; null on the last one.")
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+def as_number(value: float) -> Number:
+    if math.isfinite(value):
+        return value
+    if math.isnan(value):
+        return "nan"
+    return "inf" if value > 0 else "-inf"

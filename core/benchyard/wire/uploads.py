@@ -1,0 +1,120 @@
+"""What goes with the NVBench files of an upload: its query fields and its optional manifest."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
+
+from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text
+
+MANIFEST_NAME = "benchyard.json"
+
+Label = Annotated[str, StringConstraints(max_length=250, pattern=r"^[^=\x00-\x1f\x7f]+=[^\x00-\x1f\x7f]*$")]
+Purpose = Literal["measure", "rerun", "bisect"]
+
+
+class UploadFields(Submitted):
+    """The query parameters of `POST /api/v1/runs`."""
+
+    project: ProjectName = "default"
+    suite: Name = "default"
+    config: Name = Field("default", description="Your name for a build. Series of different configs never pool.")
+    commit: Name | None = None
+    parent: Name | None = Field(None, description="The commit's first parent.")
+    merge_base: Name | None = Field(None, description="Where the commit left the default branch.")
+    branch: Name | None = Field(None, description="The project's default branch unless given.")
+    tag: Name | None = None
+    pull_request: Name | None = None
+    committed_at: Moment | None = None
+    dirty: Name | None = Field(None, description="A hash of uncommitted changes. Keeps the run out of every baseline.")
+    machine: Name | None = None
+    gpu_uuid: Name | None = None
+    driver: Name | None = None
+    toolkit: Name | None = None
+    label: list[Label] = Field(default_factory=list, max_length=100, description="`key=value`, repeated.")
+    program_from: Literal["argv", "file"] = Field("argv", description="What names a file's program.")
+    whole_suite: bool = Field(False, description="Every program ran, so a missing one is `removed`, not `not_run`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        # CI scripts pass unset variables as `tag=`.
+        if isinstance(given, dict):
+            return {name: value for name, value in given.items() if value != ""}
+        return given
+
+    @field_validator("committed_at", mode="before")
+    @classmethod
+    def _restore_plus_sign(cls, given: Any) -> Any:
+        # The unescaped "+02:00" of git's %cI reaches a server as " 02:00".
+        if isinstance(given, str) and "T" in given:
+            return given.replace(" ", "+")
+        return given
+
+    def as_query(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Scope(Submitted):
+    """The filters that a run was narrowed by. An empty one narrows nothing."""
+
+    programs: list[Name] = Field(default_factory=list)
+    benchmarks: list[Text] = Field(default_factory=list)
+    axes: dict[Text, list[AxisValue]] = Field(default_factory=dict, description="Values, or labels such as `2^20`.")
+
+
+class Origin(Submitted):
+    """The job that asked for a run. Only runs made to `measure` a commit enter its history."""
+
+    job: Name
+    attempt: int = Field(ge=0, le=1_000_000)
+    round: int = Field(0, ge=0, le=1_000_000)
+    side: Literal["ref", "cmp"] | None = None
+    purpose: Purpose = "measure"
+
+
+class Crash(Submitted):
+    """A program, or one benchmark of it, that ended without results."""
+
+    program: Text
+    benchmark: Text | None = None
+    message: Text
+    output: Text = Field("", description="The end of what it printed.")
+
+
+class Manifest(Submitted):
+    """`benchyard.json` in an upload: what a worker knows and NVBench's files do not say."""
+
+    version: Literal[1] = 1
+    programs: dict[Text, Name] = Field(default_factory=dict, description="Program names, by file path.")
+    scope: Scope = Field(default_factory=Scope)
+    origin: Origin | None = None
+    crashes: list[Crash] = Field(default_factory=list)
+    libraries: dict[Name, Name] = Field(default_factory=dict, description="Versions of what was measured.")
+    conditions: dict[Name, int | float | Text] = Field(
+        default_factory=dict, description="Readings such as clocks, temperature and other processes."
+    )
+    disturbances: list[Text] = Field(default_factory=list, description="Why the times may be off, in words.")
+
+
+class UploadReceipt(BaseModel):
+    id: str
+    url: str
+    states: int
+    warnings: list[str]
+    compare_url: str | None = Field(None, description="The comparison with the run's baseline, where it has one.")
+
+
+class CommitRecord(Submitted):
+    """One link of a repository's first-parent ancestry, measured or not."""
+
+    commit: Name
+    parent: Name | None = None
+    committed_at: Moment | None = None
+    subject: Text | None = None
+
+
+class Ancestry(Submitted):
+    """The body of `POST /api/v1/commits`."""
+
+    project: ProjectName
+    commits: list[CommitRecord] = Field(max_length=10_000)

@@ -1,0 +1,1 @@
+"""The Benchyard service: HTTP routes, SQL storage and the `bench-server` command."""

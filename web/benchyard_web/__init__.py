@@ -1,0 +1,1 @@
+"""Turns wire records into pages."""

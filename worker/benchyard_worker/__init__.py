@@ -1,0 +1,1 @@
+"""The `bench-worker` daemon: runs suites on GPUs and posts their results."""
