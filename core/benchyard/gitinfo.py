@@ -1,0 +1,131 @@
+"""What git says about a checkout, shallow clones and detached heads included."""
+
+import hashlib
+import subprocess
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchyard.errors import BenchyardError
+from benchyard.wire.uploads import CommitRecord
+
+_USUAL_DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+
+
+class GitError(BenchyardError):
+    """git is missing, or refused a command."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+    committed_at: datetime
+    subject: str
+
+    @property
+    def parent(self) -> str | None:
+        return self.parents[0] if self.parents else None
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """The fields have the names and meanings of the upload fields."""
+
+    commit: str
+    parent: str | None
+    committed_at: datetime
+    branch: str | None
+    tag: str | None
+    merge_base: str | None
+    dirty: str | None
+
+
+def run_git(folder: Path, *arguments: str, timeout: float = 120) -> str:
+    """Run git and return what it printed. Put `--end-of-options` before any text that a user chose."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=timeout, check=False
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise GitError(f"Cannot run git {arguments[0]} in {folder}: {error}") from error
+    if done.returncode:
+        raise GitError(f"git {arguments[0]} failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode(errors="replace").strip()
+
+
+def ask_git(folder: Path, *arguments: str) -> str | None:
+    """Like `run_git`, for questions that may have no answer."""
+    try:
+        return run_git(folder, *arguments) or None
+    except GitError:
+        return None
+
+
+def resolve(folder: Path, revision: str) -> str | None:
+    return ask_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+
+def read_commit(folder: Path, revision: str) -> Commit | None:
+    sha = resolve(folder, revision)
+    if sha is None:
+        return None
+    # The raw object names its parents even where a shallow clone has cut them off.
+    head, _, message = run_git(folder, "cat-file", "commit", sha).partition("\n\n")
+    headers = [line.split(" ") for line in head.split("\n")]
+    seconds = next(int(words[-2]) for words in headers if words[0] == "committer")
+    parents = tuple(words[1] for words in headers if words[0] == "parent")
+    return Commit(sha, parents, datetime.fromtimestamp(seconds, UTC), message.partition("\n")[0])
+
+
+def merge_base(folder: Path, sha: str, default_branch: str | None = None) -> str | None:
+    names = (f"origin/{default_branch}", default_branch) if default_branch else _USUAL_DEFAULT_BRANCHES
+    tip = next(filter(None, (resolve(folder, name) for name in names)), None)
+    return ask_git(folder, "merge-base", "--end-of-options", sha, tip) if tip else None
+
+
+def describe_checkout(folder: Path, default_branch: str | None = None) -> Checkout | None:
+    """None where `folder` is not in a git checkout with a commit."""
+    head = read_commit(folder, "HEAD")
+    if head is None:
+        return None
+    # Untracked files don't count: results and builds are usually among them.
+    changes = ask_git(folder, "diff", "--no-ext-diff", "--binary", "HEAD")
+    return Checkout(
+        commit=head.sha,
+        parent=head.parent,
+        committed_at=head.committed_at,
+        branch=ask_git(folder, "symbolic-ref", "--quiet", "--short", "HEAD"),
+        tag=tag_at(folder, head.sha),
+        merge_base=merge_base(folder, head.sha, default_branch),
+        dirty=hashlib.sha256(changes.encode()).hexdigest()[:16] if changes else None,
+    )
+
+
+def tag_at(folder: Path, sha: str) -> str | None:
+    return ask_git(folder, "describe", "--tags", "--exact-match", "--end-of-options", sha)
+
+
+def ancestry(folder: Path, revision: str, limit: int = 200) -> list[CommitRecord]:
+    """The first-parent line from `revision` back, newest first, as far as the clone has it."""
+    log = ask_git(
+        folder,
+        "log",
+        "--first-parent",
+        "--no-show-signature",
+        f"--max-count={limit}",
+        "--format=%H%x00%P%x00%ct%x00%s",
+        "--end-of-options",
+        revision,
+        "--",
+    )
+    lines = (line.split("\0") for line in log.split("\n")) if log else ()
+    return [
+        CommitRecord(
+            commit=sha,
+            parent=parents.partition(" ")[0] or None,
+            committed_at=datetime.fromtimestamp(int(seconds), UTC),
+            subject=subject[:500],
+        )
+        for sha, parents, seconds, subject in lines
+    ]
