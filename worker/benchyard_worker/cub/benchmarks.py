@@ -1,0 +1,62 @@
+"""Registers CUB's device-wide algorithms with `cuda.bench`, over types and sizes."""
+
+from collections.abc import Callable
+
+import cupy
+import numpy as np
+from cuda import bench
+
+from benchyard_worker.cub import workloads
+from benchyard_worker.cub.workloads import Workload
+
+Prepare = Callable[[type, int], Workload]
+
+_TYPES = {"I32": np.int32, "I64": np.int64, "F32": np.float32, "F64": np.float64}
+_SIZE_EXPONENTS = [16, 20, 24, 28]
+# Every pair of algorithm and type compiles for seconds, which is what keeps these lists short.
+_ALGORITHMS: dict[Prepare, list[str]] = {
+    workloads.reduce: ["I32", "F32", "F64"],
+    workloads.scan: ["I32", "F64"],
+    workloads.radix_sort: ["I32", "I64", "F32"],
+    workloads.merge_sort: ["I32", "F64"],
+    workloads.select: ["I32", "I64"],
+    workloads.unique_by_key: ["I32", "I64"],
+    workloads.histogram: ["I32", "F32"],
+    workloads.segmented_reduce: ["I32", "F32"],
+}
+
+
+def _run_state(prepare: Prepare, state: bench.State) -> None:
+    with cupy.cuda.Device(state.get_device()):
+        try:
+            _check_and_time(prepare, state)
+        except MemoryError:
+            state.skip("The input does not fit in this GPU's free memory.")
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _check_and_time(prepare: Prepare, state: bench.State) -> None:
+    items = state.get_int64("Elements")
+    work = prepare(_TYPES[state.get_string("T")], items)
+    storage = cupy.empty(max(work.launch(temp_storage=None), 1), np.uint8)
+    work.launch(temp_storage=storage)
+    if not work.is_correct():
+        raise RuntimeError(f"{prepare.__name__} gave a wrong result, so it was not timed")
+    state.add_element_count(items)
+    state.add_global_memory_reads(work.bytes_read)
+    state.add_global_memory_writes(work.bytes_written)
+    state.exec(lambda launch: work.launch(temp_storage=storage, stream=launch.get_stream()))
+
+
+def _register(prepare: Prepare, types: list[str]) -> None:
+    def run(state: bench.State) -> None:
+        _run_state(prepare, state)
+
+    benchmark = bench.register(run).set_name(prepare.__name__)
+    benchmark.add_string_axis("T", types).add_int64_power_of_two_axis("Elements", _SIZE_EXPONENTS)
+    # NVBench's default criterion spends seconds on each microsecond kernel.
+    benchmark.set_stopping_criterion("entropy").set_timeout(1.0).set_batch_target_time(0.02)
+
+
+for _prepare, _types in _ALGORITHMS.items():
+    _register(_prepare, _types)
