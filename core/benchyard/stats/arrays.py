@@ -1,0 +1,60 @@
+"""Reductions over runs and groups of states that skip NaN, quickly and without warnings."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchyard.stats.evidence import Floats
+
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+def positive(values: Floats) -> Floats:
+    """NaN in place of whatever is not finite and above zero."""
+    return np.where((values > 0) & (values < np.inf), values, np.nan)
+
+
+def first_known(preferred: Floats, fallback: Floats | float) -> Floats:
+    return np.where(np.isnan(preferred), fallback, preferred)
+
+
+def count(matrix: Floats) -> Indices:
+    counts: Indices = (~np.isnan(matrix)).sum(axis=0)
+    return counts
+
+
+def total(matrix: Floats) -> Floats:
+    sums: Floats = first_known(matrix, 0.0).sum(axis=0)
+    return sums
+
+
+def mean(matrix: Floats) -> Floats:
+    counts = count(matrix)
+    return total(matrix) / np.where(counts > 0, counts, np.nan)
+
+
+def largest(matrix: Floats) -> Floats:
+    highest: Floats = np.fmax.reduce(matrix, axis=0, initial=np.nan)
+    return highest
+
+
+def median(matrix: Floats) -> Floats:
+    if len(matrix) <= 2:
+        return mean(matrix)
+    ordered, counts, columns = np.sort(matrix, axis=0), count(matrix), np.arange(matrix.shape[1])
+    middle: Floats = ordered[np.maximum(counts - 1, 0) // 2, columns] / 2 + ordered[counts // 2, columns] / 2
+    return middle
+
+
+def group_count(groups: Indices) -> int:
+    return int(groups.max(initial=-1)) + 1
+
+
+def group_total(values: Floats | Flags, groups: Indices) -> Floats:
+    """The sum for each group number."""
+    weights = first_known(np.asarray(values, dtype=np.float64), 0.0)
+    return np.bincount(groups, weights, minlength=group_count(groups)).astype(np.float64)
+
+
+def group_mean(values: Floats, groups: Indices) -> Floats:
+    return group_total(values, groups) / positive(group_total(~np.isnan(values), groups))

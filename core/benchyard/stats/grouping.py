@@ -1,0 +1,154 @@
+"""Describes a set of one benchmark's states by the axis values that they share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchyard.stats.arrays import Flags, Indices
+from benchyard.wire.common import AxisValue
+
+MOST_GROUPS = 6
+PURITY = 0.8
+"""The share of the states that a description covers which must be affected; a few always escape detection."""
+
+
+@dataclass(frozen=True)
+class AxisCondition:
+    """Either `values`, or one or both of the bounds, which are values of the axis and count as inside."""
+
+    axis: str
+    values: tuple[AxisValue, ...] = ()
+    at_least: int | float | None = None
+    at_most: int | float | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    conditions: tuple[AxisCondition, ...]
+    """All must hold, in the order of the axes. None at all means the whole benchmark, unless `scattered`."""
+    members: tuple[int, ...]
+    """The affected states that this group accounts for. No state is in two groups."""
+    covered: int
+    """How many states meet the conditions, affected or not, leaving out the members of earlier groups."""
+    scattered: bool = False
+    """The states left over, which no short description fits."""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    name: str
+    values: list[AxisValue]
+    """Ascending where `numeric`, else in the author's order."""
+    codes: Indices
+    """Each state's index into `values`; `len(values)` where it lacks the axis."""
+    numeric: bool
+
+
+def explain(
+    axes: Sequence[Mapping[str, AxisValue]], affected: Flags | Sequence[bool], ignored: Flags | None = None
+) -> list[Group]:
+    """Cover the affected states with a few boxes of axis values, the largest first.
+
+    `ignored` states, such as the inconclusive or skipped ones, count neither for nor against a description.
+    Each box starts as the whole benchmark and is narrowed one axis at a time, by the cut that best separates
+    affected from unaffected states, until it is pure enough (sequential covering, as in rule learning).
+    """
+    remaining = np.array(affected, dtype=np.bool_)
+    against = ~remaining if ignored is None else ~remaining & ~ignored
+    coded, groups = _code_axes(axes), list[Group]()
+    taken = np.zeros_like(remaining)
+    while remaining.any() and len(groups) < MOST_GROUPS:
+        box = _grow_box(coded, remaining, against)
+        inside = _inside(coded, box, len(axes))
+        members = inside & remaining
+        if members.sum() < PURITY * (members.sum() + (inside & against).sum()):
+            break
+        conditions = tuple(_condition(coded[axis], box[axis]) for axis in sorted(box))
+        groups.append(Group(conditions, tuple(np.flatnonzero(members).tolist()), int((inside & ~taken).sum())))
+        remaining &= ~inside
+        taken |= members
+    groups.sort(key=lambda group: -len(group.members))
+    if remaining.any():
+        groups.append(Group((), tuple(np.flatnonzero(remaining).tolist()), int((~taken).sum()), scattered=True))
+    return groups
+
+
+def _code_axes(axes: Sequence[Mapping[str, AxisValue]]) -> list[_Axis]:
+    coded = []
+    for name in dict.fromkeys(name for state in axes for name in state):
+        values = list(dict.fromkeys(state[name] for state in axes if name in state))
+        numeric = all(not isinstance(value, str) and value == value for value in values)
+        if numeric:
+            values.sort()
+        position = {value: index for index, value in enumerate(values)}
+        codes = [position[state[name]] if name in state else len(values) for state in axes]
+        coded.append(_Axis(name, values, np.array(codes, dtype=np.intp), numeric))
+    return coded
+
+
+def _inside(axes: Sequence[_Axis], box: Mapping[int, Flags], states: int) -> Flags:
+    inside = np.ones(states, dtype=np.bool_)
+    for axis, allowed in box.items():
+        inside &= allowed[axes[axis].codes]
+    return inside
+
+
+def _grow_box(axes: Sequence[_Axis], wanted: Flags, against: Flags) -> dict[int, Flags]:
+    """The allowed codes of each constrained axis."""
+    box: dict[int, Flags] = {}
+    while True:
+        inside = _inside(axes, box, len(wanted))
+        hits, misses = inside & wanted, inside & against
+        purity = hits.sum() / (hits.sum() + misses.sum())
+        # Once pure enough, only a cut that loses no affected state is worth its words.
+        lossless = purity >= PURITY
+        cuts = [
+            (gain, -index, allowed)
+            for index, axis in enumerate(axes)
+            for gain, allowed in _best_cuts(axis, hits, misses, lossless)
+        ]
+        if not cuts:
+            return _without_needless_conditions(axes, box, against)
+        _, negated_index, allowed = max(cuts, key=lambda cut: cut[:2])
+        box[-negated_index] = allowed & box.get(-negated_index, allowed)
+
+
+def _best_cuts(axis: _Axis, hits: Flags, misses: Flags, lossless: bool) -> Iterator[tuple[float, Flags]]:
+    """For each way to order the axis, the prefix with the most gain: hits kept × log(purity after / before)."""
+    size = len(axis.values)
+    hit, miss = (np.bincount(axis.codes[flags], minlength=size + 1)[:size] for flags in (hits, misses))
+    if axis.numeric:
+        orders = [np.arange(size)[::-1], np.arange(size)]
+    else:
+        orders = [np.argsort(-hit / np.maximum(hit + miss, 1), kind="stable")]
+    before = hits.sum() / (hits.sum() + misses.sum())
+    for order in orders:
+        kept, wrong = hit[order].cumsum(), miss[order].cumsum()
+        gain = kept * np.log(np.maximum(kept, 0.5) / np.maximum(kept + wrong, 1) / before)
+        if lossless:
+            gain[kept < hits.sum()] = 0
+        best = int(gain.argmax())
+        if gain[best] > 1e-9:
+            allowed = np.zeros(size + 1, dtype=np.bool_)
+            allowed[order[: best + 1]] = True
+            yield float(gain[best]), allowed
+
+
+def _without_needless_conditions(axes: Sequence[_Axis], box: dict[int, Flags], against: Flags) -> dict[int, Flags]:
+    wrong = (_inside(axes, box, len(against)) & against).sum()
+    for axis in list(box):
+        wider = {other: allowed for other, allowed in box.items() if other != axis}
+        if (_inside(axes, wider, len(against)) & against).sum() == wrong:
+            box = wider
+    return box
+
+
+def _condition(axis: _Axis, allowed: Flags) -> AxisCondition:
+    values = tuple(axis.values[code] for code in np.flatnonzero(allowed))
+    low, high = values[0], values[-1]
+    if not axis.numeric or len(values) == 1 or isinstance(low, str) or isinstance(high, str):
+        return AxisCondition(axis.name, values)
+    return AxisCondition(
+        axis.name, at_least=None if low == axis.values[0] else low, at_most=None if high == axis.values[-1] else high
+    )
