@@ -1,5 +1,8 @@
 """Reductions over runs and groups of states that skip NaN, quickly and without warnings."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +10,7 @@ from benchyard.stats.evidence import Floats
 
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+Label = TypeVar("Label")
 
 
 def positive(values: Floats) -> Floats:
@@ -58,3 +62,18 @@ def group_total(values: Floats | Flags, groups: Indices) -> Floats:
 
 def group_mean(values: Floats, groups: Indices) -> Floats:
     return group_total(values, groups) / positive(group_total(~np.isnan(values), groups))
+
+
+def group_median(values: Floats, groups: Indices) -> Floats:
+    known = ~np.isnan(values)
+    sizes = np.bincount(groups[known], minlength=group_count(groups))
+    ordered = np.append(values[known][np.lexsort((values[known], groups[known]))], np.nan)
+    starts = np.where(sizes > 0, sizes.cumsum() - sizes, -1)
+    middle: Floats = (ordered[starts + np.maximum(sizes - 1, 0) // 2] + ordered[starts + sizes // 2]) / 2
+    return middle
+
+
+def first_that_holds(cases: Mapping[Label, Flags]) -> list[Label]:
+    """For each state, the label of the first case that holds, or the very first label where none does."""
+    labels = list(cases)
+    return [labels[index] for index in np.argmax(list(cases.values()), axis=0).tolist()]

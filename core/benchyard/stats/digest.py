@@ -1,29 +1,77 @@
 """What verdicts need from a state's samples, computed once, when a file is read."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 Samples = NDArray[np.float32]
 
-SAMPLE_COLUMNS = ("level", "cycles_level")
+SAMPLE_COLUMNS = (
+    "level",  # the interquartile mean in seconds: robust like the median, but it does not jump by timer ticks
+    "cycles_level",  # the same of time × clock
+    "drift",  # the deviation among the means of consecutive blocks of samples, over the level
+    "tail",  # how much further the slowest 1% lie from the median than the fastest 1%
+    "mode_gap",  # the widest empty stretch among the central samples, over their whole range
+)
+BLOCKS = 8
+FEWEST_FOR_SHAPE = 40
+_SHARES = np.array([0.01, *np.linspace(0.1, 0.9, 17), 0.99])
+_FEWEST_DISTINCT = 8
+"""A coarse timer leaves gaps between its few values, which are no modes."""
 
 
+@np.errstate(all="ignore")
 def digest_samples(
     times: Sequence[Samples | None], frequencies: Sequence[Samples | None]
 ) -> dict[str, NDArray[np.float64]]:
-    """One array per name in `SAMPLE_COLUMNS`, with an entry per state. `level` is the interquartile mean."""
-    columns = {name: np.full(len(times), np.nan) for name in SAMPLE_COLUMNS}
-    for state, (seconds, hertz) in enumerate(zip(times, frequencies, strict=True)):
-        if seconds is None or not len(seconds):
+    """One array per name in `SAMPLE_COLUMNS`, with an entry per state. Samples that are not finite are left out."""
+    level, cycles = np.full(len(times), np.nan), np.full(len(times), np.nan)
+    quantiles, blocks = np.full((len(times), len(_SHARES)), np.nan), np.full((len(times), BLOCKS), np.nan)
+    for state, (recorded, hertz) in enumerate(zip(times, frequencies, strict=True)):
+        if recorded is None:
             continue
-        columns["level"][state] = _interquartile_mean(seconds)
-        if hertz is not None and len(hertz) == len(seconds):
-            columns["cycles_level"][state] = _interquartile_mean(seconds * hertz)
-    return columns
+        seconds = recorded[np.isfinite(recorded)]
+        ordered = np.sort(seconds)
+        level[state] = _interquartile_mean(ordered)
+        if hertz is not None and len(hertz) == len(recorded):
+            product = recorded * hertz
+            cycles[state] = _interquartile_mean(np.sort(product[np.isfinite(product) & (product > 0)]))
+        if len(seconds) >= FEWEST_FOR_SHAPE:
+            marks = quantiles[state] = ordered[_ranks(len(seconds))]
+            blocks[state] = _block_means(np.minimum(np.maximum(seconds, marks[1]), marks[-2]))
+    columns = (level, cycles, blocks.std(axis=1, ddof=1) / level, _tail(quantiles), _mode_gap(quantiles))
+    return {
+        name: np.where(np.isfinite(column), column, np.nan)
+        for name, column in zip(SAMPLE_COLUMNS, columns, strict=True)
+    }
 
 
-def _interquartile_mean(values: Samples) -> float:
-    quarter = len(values) // 4
-    return float(np.sort(values)[quarter : len(values) - quarter].mean(dtype=np.float64))
+@lru_cache(maxsize=4096)
+def _ranks(size: int) -> NDArray[np.intp]:
+    return np.asarray(np.rint(_SHARES * (size - 1)), dtype=np.intp)
+
+
+def _interquartile_mean(ordered: Samples) -> float:
+    quarter = len(ordered) // 4
+    middle = ordered[quarter : len(ordered) - quarter]
+    return float(middle.sum(dtype=np.float64)) / len(middle) if len(middle) else np.nan
+
+
+def _block_means(values: Samples) -> NDArray[np.float64]:
+    # An even length, since launches often alternate between two times.
+    length = len(values) // (2 * BLOCKS) * 2
+    sums: NDArray[np.float64] = values[-length * BLOCKS :].reshape(BLOCKS, length).sum(axis=1, dtype=np.float64)
+    return sums / length
+
+
+def _tail(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
+    middle = quantiles[:, len(_SHARES) // 2]
+    return np.asarray((quantiles[:, -1] - middle) / (middle - quantiles[:, 0]))
+
+
+def _mode_gap(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
+    gaps = np.diff(quantiles[:, 1:-1], axis=1)
+    widest = gaps[:, 1:-1].max(axis=1) / gaps.sum(axis=1)
+    return np.where((gaps > 0).sum(axis=1) < _FEWEST_DISTINCT, 0 * widest, widest)

@@ -50,3 +50,5 @@ class Judgement:
     benchmarks: GroupChange
     notes: Sequence[str] = ()
     """Sentences about the comparison as a whole, such as that a run looks disturbed."""
+    pooled: NDArray[np.intp] | None = None
+    """The earlier runs at `ref`'s level that were averaged into `ref.center`, beyond `ref.runs`."""

@@ -21,8 +21,7 @@ def judge_by_summaries(evidence: Evidence) -> Judgement:
     standard deviation. Several runs on a side give their median centre and their largest noise. There is no
     interval, the thresholds play no part, and every regression fails the gate.
     """
-    metric = evidence.metric
-    robust = _records_quartiles(evidence.ref, metric) & _records_quartiles(evidence.cmp, metric)
+    metric, robust = evidence.metric, use_quartiles(evidence)
     ref, cmp = _estimate(evidence.ref, metric, robust), _estimate(evidence.cmp, metric, robust)
     change = arrays.positive(cmp.center) / arrays.positive(ref.center) - 1
     noise = np.maximum(ref.noise, cmp.noise)
@@ -52,6 +51,11 @@ def judge_by_summaries(evidence: Evidence) -> Judgement:
         cmp=cmp,
         benchmarks=GroupChange(overall, np.full_like(overall, np.nan), np.full_like(overall, np.nan)),
     )
+
+
+def use_quartiles(evidence: Evidence) -> Flags:
+    """The states for which both sides record a median and an IQR."""
+    return _records_quartiles(evidence.ref, evidence.metric) & _records_quartiles(evidence.cmp, evidence.metric)
 
 
 def recorded_noise(runs: Runs, metric: Metric, robust: Flags) -> Floats:

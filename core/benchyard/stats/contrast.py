@@ -1,0 +1,143 @@
+"""Estimates each state's change, on a logarithmic scale, and how sure that estimate is."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Flags, Indices
+from benchyard.stats.conditions import STALLED, Conditions, Side, assess_conditions, marked_disturbed, stalls
+from benchyard.stats.evidence import Evidence, Floats
+from benchyard.stats.expected_noise import FLOOR, Expectation, expect_noise
+from benchyard.stats.learned_noise import (
+    PRIOR_FREEDOM,
+    PRIOR_RUNS,
+    Noise,
+    Scatter,
+    follow_series,
+    learn_noise,
+    scatter_of_repeats,
+)
+from benchyard.stats.readings import read_alike
+
+MOST_POOLED = 12
+"""Older runs teach the noise, but stay out of the baseline, since levels creep."""
+FEWEST_ALIKE = 4
+"""With this many earlier runs from the sides' own card, host and driver, the others teach nothing more."""
+FEWEST_FOR_UNREST = 20
+MOST_UNREST = 4.0
+
+
+@dataclass(frozen=True)
+class Contrast:
+    ref: Floats
+    cmp: Floats
+    """The logarithms of the values used, a row per run."""
+    baseline: Floats
+    """The mean of `ref` and of the history since its last step."""
+    pooled: Indices
+    """How many runs of history that mean holds."""
+    difference: Floats
+    """The mean of `cmp` less the baseline."""
+    sampling: Floats
+    """The part of its variance that more runs would reduce."""
+    noise: Noise
+    expected: Expectation
+    conditions: Conditions
+    unrest: float = 1.0
+    """The factor by which the noise was widened because the states scatter both ways."""
+
+    @property
+    def error(self) -> Floats:
+        return np.sqrt(self.sampling + self.conditions.variance)
+
+    @property
+    def runs(self) -> Indices:
+        """Of the side that has fewer."""
+        return np.minimum(arrays.count(self.ref), arrays.count(self.cmp))
+
+
+def contrast_sides(evidence: Evidence) -> Contrast:
+    """`variance = noise² · (1/baseline runs + 1/cmp runs) + conditions`; a run is one observation."""
+    sides = [evidence.ref, evidence.cmp]
+    ref, cmp, history = (np.log(m) for m in read_alike(evidence.metric, sides, [evidence.history]))
+    disturbed = marked_disturbed(sides) | (stalls(sides, evidence.layout) > np.log(STALLED))
+    ref_side = _calm_runs(Side(evidence.ref.environments, ~np.isnan(ref), disturbed[: len(ref)]))
+    cmp_side = _calm_runs(Side(evidence.cmp.environments, ~np.isnan(cmp), disturbed[len(ref) :]))
+    ref, cmp = np.where(ref_side.used, ref, np.nan), np.where(cmp_side.used, cmp, np.nan)
+    expected = expect_noise(sides, evidence.layout, evidence.metric, np.vstack([ref_side.used, cmp_side.used]))
+    identical = arrays.mean(ref) == arrays.mean(cmp)
+    # A custom value that repeats to the last digit is a count, not a timing.
+    variance = np.where(identical & (evidence.metric.tag is not None), FLOOR**2, expected.variance)
+    pooled, scatter = _consult_history(evidence, history, ref, cmp, variance)
+    pooled &= ~identical
+    noise = learn_noise(variance, scatter + scatter_of_repeats(ref) + scatter_of_repeats(cmp), evidence.layout)
+    base_side = Side(
+        [*evidence.history.environments, *evidence.ref.environments],
+        np.vstack([pooled, ref_side.used]),
+        np.vstack([np.zeros_like(pooled), ref_side.disturbed]),
+    )
+    base = np.vstack([np.where(pooled, history, np.nan), ref])
+    baseline = arrays.mean(base)
+    contrast = Contrast(
+        ref=ref,
+        cmp=cmp,
+        baseline=baseline,
+        pooled=pooled.sum(axis=0),
+        difference=arrays.mean(cmp) - baseline,
+        sampling=noise.variance * (1 / arrays.count(base) + 1 / arrays.count(cmp)),
+        noise=noise,
+        expected=expected,
+        conditions=assess_conditions(evidence, expected, ref_side, cmp_side, base_side),
+    )
+    return _widen_for_unrest(contrast)
+
+
+def _calm_runs(side: Side) -> Side:
+    """Leave out disturbed runs, for the states that have others."""
+    calm = side.used & ~side.disturbed
+    return Side(side.environments, np.where(calm.any(axis=0), calm, side.used), side.used & side.disturbed)
+
+
+def _consult_history(
+    evidence: Evidence, history: Floats, ref: Floats, cmp: Floats, expected: Floats
+) -> tuple[Flags, Scatter]:
+    """The earlier runs that are at `ref`'s level, and the scatter of the whole series around its levels."""
+    history = np.where(marked_disturbed([evidence.history]), np.nan, history)
+    alike = _measured_alike(evidence, ref, cmp)
+    history[~alike & ((alike & ~np.isnan(history)).sum(axis=0) >= FEWEST_ALIKE)] = np.nan
+    weights = np.vstack([np.ones_like(history), arrays.count(ref)])
+    stretches = follow_series(np.vstack([history, arrays.mean(ref)]), weights, expected)
+    before_step = np.logical_or.accumulate(stretches.starts[::-1], axis=0)[::-1][1:]
+    pooled = (stretches.weights[:-1] > 0) & ~before_step & alike & (weights[-1] > 0)
+    return pooled & (pooled[::-1].cumsum(axis=0)[::-1] <= MOST_POOLED), stretches.scatter
+
+
+def _measured_alike(evidence: Evidence, ref: Floats, cmp: Floats) -> Flags:
+    """Whether each earlier run comes from the one place of both sides. Where those differ, any place will do."""
+    environments = [*evidence.history.environments, *evidence.ref.environments, *evidence.cmp.environments]
+    places = [replace(environment, disturbed=False) for environment in environments]
+    numbers = np.array([places.index(place) for place in places], dtype=np.float64).reshape(-1, 1)
+    earlier = len(evidence.history)
+    of_sides = np.where(np.isnan(np.vstack([ref, cmp])), np.nan, numbers[earlier:])
+    place = arrays.largest(of_sides)
+    alike: Flags = (numbers[:earlier] == place) | (place != -arrays.largest(-of_sides))
+    return alike
+
+
+def _widen_for_unrest(contrast: Contrast) -> Contrast:
+    """Learn from the other states, where there are no runs to learn from, that this machine is noisier than expected.
+
+    Code leaves some states alone or moves most of them one way. So only this counts: even the calmest quarter of the
+    states moved far, and a quarter moved far in each direction.
+    """
+    untaught = contrast.noise.freedom < PRIOR_FREEDOM + PRIOR_RUNS
+    scores = (contrast.difference / contrast.error)[untaught & ~np.isnan(contrast.difference)]
+    if len(scores) < FEWEST_FOR_UNREST:
+        return contrast
+    # A quarter of normal values lie within ±0.319 deviations, and a quarter beyond 0.674 on each side.
+    low, high = np.quantile(scores, [0.25, 0.75])
+    excess = min(float(np.quantile(np.abs(scores), 0.25)) / 0.319, -low / 0.674, high / 0.674)
+    # Up to twice the expectation may be chance.
+    unrest = float(np.clip(min(excess, 2 * excess - 3), 1, MOST_UNREST))
+    return replace(contrast, sampling=contrast.sampling * np.where(untaught, unrest**2, 1), unrest=unrest)

@@ -1,0 +1,123 @@
+"""How far a state is expected to move between runs, judged from what single runs show of it.
+
+Every figure is one standard deviation of the logarithm of a run's value, so 0.01 is 1%.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Flags
+from benchyard.stats.evidence import Floats, Layout, Runs
+from benchyard.stats.metrics import Metric
+from benchyard.stats.summary_method import FEWEST_SAMPLES
+
+FLOOR = 0.002
+"""Even long kernels move, with where their memory happens to lie."""
+LAUNCH_JITTER = 0.12e-6
+"""Seconds by which a process's launch latency differs from the next one's, for a call of ordinary cost."""
+ORDINARY_CALL = 33e-6
+"""The CPU time less GPU time of such a call. Dearer calls launch more kernels, and jitter more."""
+JITTER_RANGE = (0.7, 7.0)
+DRIFT_WEIGHT = 1.0
+"""What wanders within a run wanders about as far between runs."""
+SPREAD_WEIGHT = 0.3
+"""Without samples, this share of the recorded spread stands in for the drift."""
+HOST_NOISE = 0.02
+"""Work that the host does or waits for."""
+HOST_SPREAD = 0.03
+"""Such work spreads its samples at least this much, so a smaller spread bounds the host's share of the time."""
+BLIND_NOISE = 0.05
+"""Where a run has too few samples, or records no spread."""
+HOST_TAIL = 3.0
+SYNCHRONOUS_GAP = 0.8
+TWO_MODES_GAP = 0.5
+
+
+@dataclass(frozen=True)
+class Expectation:
+    launch: Floats
+    host_share: Floats
+    """From 0 for a pure kernel to 1 for a state that follows the host's speed."""
+    drift: Floats
+    """A row per run."""
+    few_samples: Flags
+    two_modes: Flags
+
+    @property
+    def host(self) -> Floats:
+        return HOST_NOISE * self.host_share
+
+    @property
+    def host_bound(self) -> Flags:
+        return self.host_share > 1 / 3
+
+    @property
+    def variance(self) -> Floats:
+        """`floor² + launch² + host² + drift²`."""
+        return FLOOR**2 + self.launch**2 + self.host**2 + arrays.first_known(arrays.mean(self.drift**2), BLIND_NOISE**2)
+
+
+def stacked(sides: Sequence[Runs], name: str) -> Floats:
+    return np.concatenate([runs.column(name) for runs in sides])
+
+
+def host_gap(sides: Sequence[Runs]) -> Floats:
+    """CPU time less GPU time: what the host spends on launching and waiting."""
+    typical = stacked(sides, "cpu_median") - stacked(sides, "median")
+    return arrays.positive(arrays.first_known(typical, stacked(sides, "cpu_mean") - stacked(sides, "mean")))
+
+
+def harness_overhead(sides: Sequence[Runs]) -> Floats:
+    """Wall time between two samples, which NVBench spends on its own work, such as flushing the cache."""
+    return arrays.positive(stacked(sides, "walltime") / stacked(sides, "samples") - stacked(sides, "cpu_mean"))
+
+
+def expect_noise(sides: Sequence[Runs], layout: Layout, metric: Metric, used: Flags) -> Expectation:
+    """`used` has a row for each run of `sides`, and says which of them count."""
+    sides = [_only(sides, used)]
+    seconds = arrays.median(arrays.positive(arrays.first_known(stacked(sides, "median"), stacked(sides, "mean"))))
+    gaps, spreads, samples = host_gap(sides), _spread(sides), stacked(sides, "samples")
+    gap = arrays.first_known(arrays.median(gaps), ORDINARY_CALL)
+    cpu_only = arrays.largest(stacked(sides, "cpu_only")) > 0
+    waits = _synchronises(sides, gaps, layout) | (arrays.median(stacked(sides, "tail")) > HOST_TAIL)
+    share = np.select([cpu_only, waits], [1.0, np.fmin(arrays.mean(spreads) / HOST_SPREAD, 1)], 0.0)
+    if metric.name == "cpu_time":
+        share = np.fmax(share, gap / (gap + seconds))
+    if metric.name == "batch_time":
+        # Back to back, kernels run no faster than the host can launch them.
+        share = np.fmax(share, np.minimum(gap / arrays.positive(arrays.mean(stacked(sides, "batch_mean"))), 1) ** 2)
+    jitter = LAUNCH_JITTER * np.clip((gap / ORDINARY_CALL) ** 2.5, *JITTER_RANGE)
+    without_samples = spreads * np.sqrt(SPREAD_WEIGHT**2 + 1 / arrays.first_known(samples, np.inf))
+    drift = arrays.first_known(DRIFT_WEIGHT * stacked(sides, "drift"), without_samples)
+    blind = (samples < FEWEST_SAMPLES) | (np.isnan(drift) & (stacked(sides, "mean") > 0))
+    return Expectation(
+        launch=np.where(cpu_only, 0, np.minimum(arrays.first_known(jitter / seconds, 0.0), BLIND_NOISE)),
+        host_share=share,
+        drift=np.where(blind, np.fmax(drift, BLIND_NOISE), np.minimum(drift, 1)),
+        few_samples=np.asarray(blind.any(axis=0)),
+        two_modes=arrays.largest(stacked(sides, "mode_gap")) > TWO_MODES_GAP,
+    )
+
+
+def _only(sides: Sequence[Runs], used: Flags) -> Runs:
+    environments = [environment for runs in sides for environment in runs.environments]
+    return Runs(environments, range(len(used)), cache(lambda name: np.where(used, stacked(sides, name), np.nan)))
+
+
+def _spread(sides: Sequence[Runs]) -> Floats:
+    deviation = arrays.first_known(stacked(sides, "relative_stdev"), stacked(sides, "stdev") / stacked(sides, "mean"))
+    # A coarse timer often gives an IQR of zero, which says nothing.
+    spread = arrays.first_known(arrays.positive(stacked(sides, "relative_iqr")), deviation)
+    return np.where((spread >= 0) & (spread < np.inf), spread, np.nan)
+
+
+def _synchronises(sides: Sequence[Runs], gaps: Floats, layout: Layout) -> Flags:
+    """Files do not say so, but the launch then counts as GPU time, which leaves an unusually small gap."""
+    gap = arrays.median(gaps)
+    usual = arrays.group_median(gap, layout.program)[layout.program]
+    overhead = arrays.group_median(arrays.median(harness_overhead(sides)), layout.program)[layout.program]
+    return (gap < SYNCHRONOUS_GAP * usual) & ~(gap > overhead)

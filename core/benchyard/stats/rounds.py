@@ -1,0 +1,67 @@
+"""What a job should do after a round of measurements."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Flags
+from benchyard.stats.contrast import contrast_sides
+from benchyard.stats.evidence import Evidence, Floats, Runs
+from benchyard.stats.judgement import Judgement
+from benchyard.stats.readings import read_alike
+
+SURE_ODDS = 1000.0
+"""A bisection takes several steps, and one wrong turn names the wrong commit."""
+ONE_RUN_ODDS = 100.0
+"""The most that one state of one run may say, since any run can be a fluke."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    side: Literal["good", "bad", "unsure"]
+    log_odds: float
+    """For bad against good. Its sign is the best guess when there is no time to measure again."""
+    position: float
+    """Where the commit lies, from 0 at the good level to 1 at the bad one. NaN where nothing was measured."""
+
+
+def states_to_measure_again(evidence: Evidence, judgement: Judgement) -> Flags:
+    """The states for the next round: the undecided ones, unconfirmed alarms among them.
+
+    The job is over when there are none, or after `evidence.looks` rounds.
+    """
+    undecided = np.array([verdict == "inconclusive" for verdict in judgement.verdict], dtype=np.bool_)
+    return undecided & (np.minimum(judgement.ref.runs, judgement.cmp.runs) < evidence.looks)
+
+
+@np.errstate(all="ignore")
+def place_commit(ends: Evidence, commit: Runs, affected: Flags) -> Placement:
+    """Whether a commit's runs are at the level of `ends.ref` (good) or of `ends.cmp` (bad), in the `affected` states.
+
+    Each state gives a log likelihood ratio under t distributions. Their errors are correlated, so the sum over
+    n states is divided by √n. A commit that lies far from both levels stays unsure.
+    """
+    contrast = contrast_sides(ends)
+    logs = np.log(read_alike(ends.metric, [ends.ref, ends.cmp], [commit])[-1])
+    calm = np.array([not environment.disturbed for environment in commit.environments], dtype=np.bool_)
+    logs = logs[calm] if calm.any() else logs
+    runs, offset = arrays.count(logs), arrays.mean(logs) - contrast.baseline
+    variance = contrast.noise.variance / runs + contrast.sampling / 2
+    usable = affected & np.isfinite(offset / contrast.difference)
+    if not usable.any():
+        return Placement("unsure", 0.0, float("nan"))
+    freedom = contrast.noise.freedom
+    ratios = _log_density(offset - contrast.difference, variance, freedom) - _log_density(offset, variance, freedom)
+    most = runs * np.log(ONE_RUN_ODDS)
+    log_odds = float(np.clip(ratios, -most, most)[usable].sum() / np.sqrt(usable.sum()))
+    weights = (contrast.difference**2 / variance)[usable]
+    position = float(np.average((offset / contrast.difference)[usable], weights=weights))
+    if abs(log_odds) < np.log(SURE_ODDS):
+        return Placement("unsure", log_odds, position)
+    return Placement("bad" if log_odds > 0 else "good", log_odds, position)
+
+
+def _log_density(distance: Floats, variance: Floats, freedom: Floats) -> Floats:
+    return -(freedom + 1) / 2 * np.log1p(distance**2 / (variance * freedom))

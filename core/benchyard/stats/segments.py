@@ -1,0 +1,117 @@
+"""Splits series into stretches of one level. Matrices hold logarithms, a row per point and a column per series."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Flags, Indices
+from benchyard.stats.evidence import Floats
+
+SERIES_AT_ONCE = 512
+"""Few enough to stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """For each row, the mean from it to the end of its stretch, less the mean of the stretch's rows before it."""
+
+    difference: Floats
+    variance: Floats
+    """In units of the variance of a point of weight 1: `1/weight before + 1/weight after`."""
+
+
+def stretch_bounds(starts: Flags) -> tuple[Indices, Indices]:
+    """For each row, the first row of its stretch and the first of the next one, were this row no start."""
+    size = len(starts)
+    rows = np.arange(size)[:, None]
+    first, end = np.zeros(starts.shape, dtype=np.intp), np.full(starts.shape, size, dtype=np.intp)
+    first[1:] = np.maximum.accumulate(np.where(starts, rows, 0), axis=0)[:-1]
+    end[:-1] = np.minimum.accumulate(np.where(starts, rows, size)[::-1], axis=0)[::-1][1:]
+    return first, end
+
+
+class Sums:
+    """Weighted sums over any rows of each series, in constant time."""
+
+    def __init__(self, values: Floats, weights: Floats) -> None:
+        self._weights = np.zeros((len(values) + 1, values.shape[1]))
+        self._totals = np.zeros_like(self._weights)
+        np.cumsum(weights, axis=0, out=self._weights[1:])
+        np.cumsum(np.where(weights > 0, values * weights, 0), axis=0, out=self._totals[1:])
+        self._columns = np.arange(values.shape[1])
+
+    def _before(self, rows: Indices) -> tuple[Floats, Floats]:
+        flat = rows * len(self._columns) + self._columns
+        return self._weights.take(flat), self._totals.take(flat)
+
+    def levels(self, starts: Flags) -> tuple[Floats, Floats]:
+        """The mean and the weight of each row's stretch."""
+        first, end = stretch_bounds(starts)
+        low_weight, low = self._before(np.where(starts, np.arange(len(starts))[:, None], first))
+        high_weight, high = self._before(end)
+        return (high - low) / (high_weight - low_weight), high_weight - low_weight
+
+    def contrasts(self, starts: Flags) -> Contrasts:
+        """NaN where a side is empty, and for rows of no weight, which cannot begin a stretch."""
+        (low_weight, low), (high_weight, high) = (self._before(rows) for rows in stretch_bounds(starts))
+        weight, here = self._weights[:-1], self._totals[:-1]
+        before = np.where((weight > low_weight) & (self._weights[1:] > weight), weight - low_weight, np.nan)
+        after = high_weight - weight
+        return Contrasts((high - here) / after - (here - low) / before, 1 / before + 1 / after)
+
+
+def partition(values: Floats, weights: Floats, noise: Floats, bars: Floats) -> Flags:
+    """The rows that begin a new level: the cuts that minimise `Σ weight · (value − level)² / noise² + Σ bar²`.
+
+    A lone cut pays for itself where the two levels are `bar` standard errors apart.
+    """
+    scaled = np.where(weights > 0, (values - arrays.mean(np.where(weights > 0, values, np.nan))) / noise, 0)
+    penalties = np.where(weights > 0, bars**2, np.inf)
+    # No cut can gain more than all the scatter there is.
+    worthwhile = np.flatnonzero((weights * scaled**2).sum(axis=0) > penalties.min(axis=0, initial=np.inf))
+    starts = np.zeros(values.shape, dtype=np.bool_)
+    for first in range(0, len(worthwhile), SERIES_AT_ONCE):
+        some = worthwhile[first : first + SERIES_AT_ONCE]
+        starts[:, some] = _best_cuts(scaled[:, some], weights[:, some], penalties[:, some])
+    return starts
+
+
+def _best_cuts(values: Floats, weights: Floats, penalties: Floats) -> Flags:
+    """Optimal partitioning by dynamic programming. A stretch lowers the sum of squares by `total² / weight`."""
+    size, width = values.shape
+    totals, masses = np.zeros((2, size + 1, width), dtype=np.float64)
+    totals[1:], masses[1:] = (values * weights).cumsum(axis=0), weights.cumsum(axis=0)
+    opening, columns = np.zeros((size + 1, width)), np.arange(width)
+
+    def gains(end: int, series: Indices | slice) -> Floats:
+        """For each row, the best result up to `end` whose last stretch begins there."""
+        gain: Floats = totals[end, series] - totals[:end, series]
+        gain *= gain
+        gain /= (masses[end, series] + 1e-9) - masses[:end, series]
+        gain += opening[:end, series]
+        return gain
+
+    for end in range(1, size):
+        opening[end] = gains(end, slice(None)).max(axis=0) - penalties[end]
+    starts, ends = np.zeros(values.shape, dtype=np.bool_), np.full(width, size)
+    while end := int(ends.max()):
+        here = columns[ends == end]
+        ends[here] = gains(end, here).argmax(axis=0)
+        starts[ends[here], here] = True
+    starts[0] = False
+    return starts
+
+
+def previous_known(values: Floats) -> Floats:
+    """For each row, the nearest value above it."""
+    earlier = np.full_like(values, np.nan)
+    for row in range(1, len(values)):
+        earlier[row] = arrays.first_known(values[row - 1], earlier[row - 1])
+    return earlier
+
+
+def spikes(values: Floats, limit: Floats) -> Flags:
+    """The values that stand out from both their neighbours, in one direction, by more than `limit`."""
+    rise, fall = values - previous_known(values), values - previous_known(values[::-1])[::-1]
+    return (rise * fall > 0) & (np.minimum(np.abs(rise), np.abs(fall)) > limit)

@@ -1,0 +1,129 @@
+"""The history of each state as a series of commits, with the noise between its runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Flags, Indices
+from benchyard.stats.conditions import STALLED, marked_disturbed, stalls
+from benchyard.stats.decision import ALARM
+from benchyard.stats.evidence import Floats, Layout, Runs
+from benchyard.stats.expected_noise import Expectation, expect_noise
+from benchyard.stats.learned_noise import Noise, Scatter, follow_series, learn_noise
+from benchyard.stats.metrics import TIME, Metric
+from benchyard.stats.readings import read_alike
+from benchyard.stats.tails import Z_95, t_quantile
+
+NEARBY_RUNS = 7
+"""A run's pauses are judged against this many around it, so a lasting change is not taken for a disturbance."""
+MOST_RUNS_NEEDED = 1000
+
+
+@dataclass(frozen=True)
+class Series:
+    """Matrices have a row per point and a column per state."""
+
+    points: NDArray[np.int64]
+    """The distinct values of `Runs.points`."""
+    logs: Floats
+    """The mean logarithm of each point's calm runs, or of its disturbed ones where it has no others."""
+    runs: Indices
+    weights: Floats
+    """`runs`, but 0 for a disturbed point and for a lone value far from both its neighbours."""
+    noise: Noise
+    expected: Expectation
+
+
+@dataclass(frozen=True)
+class PointLevels:
+    """A row per point and a column per state, in the metric's unit; NaN where the point lacks the state."""
+
+    center: Floats
+    low: Floats
+    high: Floats
+    """The 95% interval, from the noise between runs."""
+    outlier: Flags
+    """Disturbed, or alone far from its neighbours. Step detection passes over it."""
+
+
+@dataclass(frozen=True)
+class NoiseReport:
+    """An entry per state; NaN or 0 for one that was never measured."""
+
+    noise: Floats
+    """One standard deviation between runs, as a fraction."""
+    detectable: Floats
+    """The change that one run a side finds half of the time."""
+    runs_needed: Indices
+    """The runs a side that would do so for the change asked about."""
+    runs: Indices
+    """How many runs the figures rest on."""
+    cause: list[str | None]
+    """A key of `reasons.CAUSES`: the main source of the noise, where the data shows one."""
+
+
+@np.errstate(all="ignore")
+def read_series(runs: Runs, layout: Layout, metric: Metric = TIME) -> Series:
+    """Pool the repeats of each commit, and learn each state's noise from them and from the scatter along the series."""
+    logs = np.log(read_alike(metric, [runs])[0])
+    points, rows = np.unique(np.asarray(runs.points, dtype=np.int64), return_inverse=True)
+    measured = ~np.isnan(logs)
+    calm = measured & ~_disturbed(runs, layout)
+    # Where disturbance is the rule, it is the noise.
+    calm = np.where(2 * calm.sum(axis=0) > measured.sum(axis=0), calm, measured)
+    calm_runs = _per_point(calm.astype(np.float64), rows)
+    used = np.where(calm_runs[rows] > 0, calm, measured)
+    counts = _per_point(used.astype(np.float64), rows)
+    means = _per_point(np.where(used, logs, 0), rows) / counts
+    repeats = Scatter(
+        arrays.total(np.where(calm, (logs - means[rows]) ** 2, 0)), np.maximum(calm_runs - 1, 0).sum(axis=0)
+    )
+    expected = expect_noise([runs], layout, metric, calm)
+    stretches = follow_series(np.where(calm_runs > 0, means, np.nan), calm_runs, expected.variance)
+    noise = learn_noise(expected.variance, stretches.scatter + repeats, layout)
+    return Series(points, means, counts.astype(np.intp), stretches.weights, noise, expected)
+
+
+@np.errstate(all="ignore")
+def point_levels(series: Series) -> PointLevels:
+    reach = t_quantile(Z_95, series.noise.freedom) * np.sqrt(series.noise.variance / series.runs)
+    center, low, high = (np.exp(series.logs + sign * reach if sign else series.logs) for sign in (0, -1, 1))
+    return PointLevels(center, low, high, outlier=(series.runs > 0) & (series.weights == 0))
+
+
+@np.errstate(all="ignore")
+def report_noise(series: Series, change: float = 0.02) -> NoiseReport:
+    runs, expected = series.runs.sum(axis=0), series.expected
+    variance = np.where(runs > 0, series.noise.variance, np.nan)
+    detectable = t_quantile(ALARM, series.noise.freedom) * np.sqrt(2 * variance)
+    needed = np.minimum(np.ceil((detectable / np.log1p(change)) ** 2), MOST_RUNS_NEEDED)
+    cases: dict[str | None, Flags] = {
+        None: runs == 0,
+        "too_few_samples": expected.few_samples,
+        "host_bound": expected.host_bound,
+        "launch_latency": expected.launch**2 > variance / 4,
+        "two_modes": expected.two_modes,
+        "drift": arrays.mean(expected.drift**2) > variance / 4,
+    }
+    return NoiseReport(
+        noise=np.sqrt(variance),
+        detectable=np.expm1(detectable),
+        runs_needed=arrays.first_known(needed, 0.0).astype(np.intp),
+        runs=runs,
+        cause=arrays.first_that_holds(cases),
+    )
+
+
+def _per_point(matrix: Floats, rows: Indices) -> Floats:
+    return np.add.reduceat(matrix, np.flatnonzero(np.diff(rows, prepend=-1)), axis=0)
+
+
+def _disturbed(runs: Runs, layout: Layout) -> Flags:
+    pauses = stalls([runs], layout)
+    excess = np.zeros_like(pauses)
+    for row in range(len(pauses)):
+        first = max(min(row - NEARBY_RUNS // 2, len(pauses) - NEARBY_RUNS), 0)
+        excess[row] = pauses[row] - arrays.median(pauses[first : first + NEARBY_RUNS])
+    return np.asarray(marked_disturbed([runs]) | (excess > np.log(STALLED)))
