@@ -74,4 +74,4 @@ def _tail(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
 def _mode_gap(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
     gaps = np.diff(quantiles[:, 1:-1], axis=1)
     widest = gaps[:, 1:-1].max(axis=1) / gaps.sum(axis=1)
-    return np.where((gaps > 0).sum(axis=1) < _FEWEST_DISTINCT, 0 * widest, widest)
+    return np.asarray(widest * ((gaps > 0).sum(axis=1) >= _FEWEST_DISTINCT))
