@@ -11,7 +11,7 @@ from benchyard.stats.evidence import Evidence, Floats, Runs
 from benchyard.stats.judgement import GroupChange, Judgement, SideEstimate
 from benchyard.stats.metrics import Metric
 from benchyard.stats.summary_method import recorded_noise, side_estimate, use_quartiles
-from benchyard.stats.tails import Z_95, t_quantile
+from benchyard.stats.tails import Z_95
 
 WITHIN_BENCHMARK = 0.6
 """The correlation between the errors of a benchmark's states, which ran one after another in one process."""
@@ -24,7 +24,8 @@ def judge(evidence: Evidence) -> Judgement:
     contrast = contrast_sides(evidence)
     decision = decide(evidence, contrast)
     difference, metric = contrast.difference, evidence.metric
-    reach = t_quantile(Z_95, contrast.noise.freedom) * contrast.error
+    # Heavy tails matter far out, for alarms. At 95% the floors of the expected noise already allow for them.
+    reach = Z_95 * contrast.error
     worse = (difference < 0) == metric.more_is_better
     verdict = np.select(
         [np.isnan(difference), decision.changed & worse, decision.changed, decision.same], range(1, len(_VERDICTS))

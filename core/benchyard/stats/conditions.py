@@ -10,7 +10,7 @@ from benchyard.stats.arrays import Flags
 from benchyard.stats.evidence import Environment, Evidence, Floats, Layout, Runs
 from benchyard.stats.expected_noise import Expectation, harness_overhead, host_gap
 
-CARD_SHIFT = 0.005
+CARD_SHIFT = 0.004
 """One deviation of the difference between two cards of a model, or two drivers or toolkits."""
 HOST_SHIFT = 0.10
 """The same between two hosts, for a state that follows the host's speed."""

@@ -1,23 +1,25 @@
 """Estimates each state's change, on a logarithmic scale, and how sure that estimate is."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from benchyard.stats import arrays
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.conditions import STALLED, Conditions, Side, assess_conditions, marked_disturbed, stalls
-from benchyard.stats.evidence import Evidence, Floats
+from benchyard.stats.evidence import Evidence, Floats, Layout, Runs
 from benchyard.stats.expected_noise import FLOOR, Expectation, expect_noise
 from benchyard.stats.learned_noise import (
     PRIOR_FREEDOM,
     PRIOR_RUNS,
     Noise,
-    Scatter,
+    Stretches,
     follow_series,
     learn_noise,
     scatter_of_repeats,
 )
+from benchyard.stats.process_shift import predict_scores
 from benchyard.stats.readings import read_alike
 
 MOST_POOLED = 12
@@ -37,15 +39,17 @@ class Contrast:
     """The mean of `ref` and of the history since its last step."""
     pooled: Indices
     """How many runs of history that mean holds."""
-    difference: Floats
-    """The mean of `cmp` less the baseline."""
     sampling: Floats
-    """The part of its variance that more runs would reduce."""
+    """The part of the variance of `difference` that more runs would reduce."""
     noise: Noise
     expected: Expectation
     conditions: Conditions
     unrest: float = 1.0
     """The factor by which the noise was widened because the states scatter both ways."""
+
+    @cached_property
+    def difference(self) -> Floats:
+        return arrays.mean(self.cmp) - self.baseline
 
     @property
     def error(self) -> Floats:
@@ -61,48 +65,53 @@ def contrast_sides(evidence: Evidence) -> Contrast:
     """`variance = noise² · (1/baseline runs + 1/cmp runs) + conditions`; a run is one observation."""
     sides = [evidence.ref, evidence.cmp]
     ref, cmp, history = (np.log(m) for m in read_alike(evidence.metric, sides, [evidence.history]))
-    disturbed = marked_disturbed(sides) | (stalls(sides, evidence.layout) > np.log(STALLED))
-    ref_side = _calm_runs(Side(evidence.ref.environments, ~np.isnan(ref), disturbed[: len(ref)]))
-    cmp_side = _calm_runs(Side(evidence.cmp.environments, ~np.isnan(cmp), disturbed[len(ref) :]))
+    ref_side, cmp_side = _choose_runs(evidence, ref, cmp)
     ref, cmp = np.where(ref_side.used, ref, np.nan), np.where(cmp_side.used, cmp, np.nan)
     expected = expect_noise(sides, evidence.layout, evidence.metric, np.vstack([ref_side.used, cmp_side.used]))
+    # To the last digit: the same run on both sides, or a custom value that is a count and not a timing.
     identical = arrays.mean(ref) == arrays.mean(cmp)
-    # A custom value that repeats to the last digit is a count, not a timing.
     variance = np.where(identical & (evidence.metric.tag is not None), FLOOR**2, expected.variance)
-    pooled, scatter = _consult_history(evidence, history, ref, cmp, variance)
+    pooled, past = _consult_history(evidence, history, ref, cmp, variance)
     pooled &= ~identical
-    noise = learn_noise(variance, scatter + scatter_of_repeats(ref) + scatter_of_repeats(cmp), evidence.layout)
+    noise = learn_noise(variance, past.scatter + scatter_of_repeats(ref) + scatter_of_repeats(cmp), evidence.layout)
+    base = np.vstack([np.where(pooled, history, np.nan), ref])
     base_side = Side(
         [*evidence.history.environments, *evidence.ref.environments],
-        np.vstack([pooled, ref_side.used]),
+        ~np.isnan(base),
         np.vstack([np.zeros_like(pooled), ref_side.disturbed]),
     )
-    base = np.vstack([np.where(pooled, history, np.nan), ref])
-    baseline = arrays.mean(base)
     contrast = Contrast(
         ref=ref,
         cmp=cmp,
-        baseline=baseline,
+        baseline=arrays.mean(base),
         pooled=pooled.sum(axis=0),
-        difference=arrays.mean(cmp) - baseline,
         sampling=noise.variance * (1 / arrays.count(base) + 1 / arrays.count(cmp)),
         noise=noise,
         expected=expected,
         conditions=assess_conditions(evidence, expected, ref_side, cmp_side, base_side),
     )
-    return _widen_for_unrest(contrast)
+    return _widen_for_unrest(_allow_for_process(contrast, past, evidence.layout))
 
 
-def _calm_runs(side: Side) -> Side:
+def _choose_runs(evidence: Evidence, ref: Floats, cmp: Floats) -> tuple[Side, Side]:
     """Leave out disturbed runs, for the states that have others."""
-    calm = side.used & ~side.disturbed
-    return Side(side.environments, np.where(calm.any(axis=0), calm, side.used), side.used & side.disturbed)
+    sides = [evidence.ref, evidence.cmp]
+    disturbed = marked_disturbed(sides) | (stalls(sides, evidence.layout) > np.log(STALLED))
+
+    def choose(runs: Runs, measured: Flags, suspect: Flags) -> Side:
+        calm = measured & ~suspect
+        return Side(runs.environments, np.where(calm.any(axis=0), calm, measured), measured & suspect)
+
+    return (
+        choose(evidence.ref, ~np.isnan(ref), disturbed[: len(ref)]),
+        choose(evidence.cmp, ~np.isnan(cmp), disturbed[len(ref) :]),
+    )
 
 
 def _consult_history(
     evidence: Evidence, history: Floats, ref: Floats, cmp: Floats, expected: Floats
-) -> tuple[Flags, Scatter]:
-    """The earlier runs that are at `ref`'s level, and the scatter of the whole series around its levels."""
+) -> tuple[Flags, Stretches]:
+    """The earlier runs that are at `ref`'s level, and the levels of the series that ends in `ref`."""
     history = np.where(marked_disturbed([evidence.history]), np.nan, history)
     alike = _measured_alike(evidence, ref, cmp)
     history[~alike & ((alike & ~np.isnan(history)).sum(axis=0) >= FEWEST_ALIKE)] = np.nan
@@ -110,7 +119,14 @@ def _consult_history(
     stretches = follow_series(np.vstack([history, arrays.mean(ref)]), weights, expected)
     before_step = np.logical_or.accumulate(stretches.starts[::-1], axis=0)[::-1][1:]
     pooled = (stretches.weights[:-1] > 0) & ~before_step & alike & (weights[-1] > 0)
-    return pooled & (pooled[::-1].cumsum(axis=0)[::-1] <= MOST_POOLED), stretches.scatter
+    return pooled & (pooled[::-1].cumsum(axis=0)[::-1] <= MOST_POOLED), stretches
+
+
+def _allow_for_process(contrast: Contrast, past: Stretches, layout: Layout) -> Contrast:
+    """Move a pooled baseline to where it would lie in a process like `cmp`'s."""
+    error = np.sqrt(contrast.sampling)
+    scores = predict_scores(past.residuals / np.sqrt(contrast.noise.variance), contrast.difference / error, layout)
+    return replace(contrast, baseline=contrast.baseline + np.where(contrast.pooled > 0, scores * error, 0))
 
 
 def _measured_alike(evidence: Evidence, ref: Floats, cmp: Floats) -> Flags:

@@ -7,18 +7,20 @@ import numpy as np
 from benchyard.stats import arrays
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.contrast import Contrast
-from benchyard.stats.evidence import Evidence, Floats
+from benchyard.stats.evidence import Evidence, Floats, Layout
+from benchyard.stats.expected_noise import FLUKE
 from benchyard.stats.neighbours import Neighbours
 from benchyard.stats.tails import normal_score, score_exceeded, t_quantile
 
 ALARM = 3.2
 """Most states are unchanged, so an alarm takes more than a 95% interval that leaves out zero."""
-BEYOND_DOUBT = 4.0
-ALARM_BESIDE_CHANGE = 2.3
-"""Enough for a state whose neighbours along an axis changed the same way beyond doubt."""
+ALARM_BESIDE_CHANGE = 2.0
+"""Enough for a state whose neighbours along an axis pass `ALARM` in the same direction."""
 CLEAR = 1.28
 """90% confidence that the change is within `same_margin`."""
+CLEAR_BESIDE_FLAT = 1.0
 CLEAR_BESIDE_CHANGE = 2.3
+"""A hidden change is less likely where the neighbours are surely the same, and more likely where they changed."""
 PER_LOOK = 0.15
 """A job decides after every round, and each is a new chance to err: the bars rise by this times ln(rounds)."""
 GATE_RISK = 0.025
@@ -43,39 +45,70 @@ class Decision:
     """The variance at which this estimate would be decided."""
 
 
+@dataclass(frozen=True)
+class _Support:
+    """What each state's neighbours say."""
+
+    sure: Flags
+    """Changed, and fit to vouch for others."""
+    along: Flags
+    """The neighbours changed in this state's direction."""
+    clear_bar: Floats
+
+
 def decide(evidence: Evidence, contrast: Contrast) -> Decision:
-    difference, error, freedom = contrast.difference, contrast.error, contrast.noise.freedom
-    size, rising = np.abs(difference), difference > 0
+    difference, size = contrast.difference, np.abs(contrast.difference)
     small, large = _against_min_change(difference, evidence.min_change)
     room = np.log1p(evidence.same_margin) - size
     surcharge = PER_LOOK * np.log(evidence.looks)
-    for_change, for_same = normal_score(size / error, freedom), normal_score(room / error, freedom)
-
-    sure, flat = large & (for_change > BEYOND_DOUBT), small & (for_same > CLEAR_BESIDE_CHANGE)
-    doubtful = ~np.isnan(difference) & ~sure & ~flat
-    beside_rise, beside_fall = _beside_change(evidence, sure & rising, sure & ~rising, flat, doubtful)
-    alarm_bar = np.where(np.where(rising, beside_rise, beside_fall), ALARM_BESIDE_CHANGE, ALARM) + surcharge
-    clear_bar = np.where(beside_rise | beside_fall, CLEAR_BESIDE_CHANGE, CLEAR) + surcharge
-
-    alarm = large & (for_change > alarm_bar)
+    for_change, for_same = _score(contrast, size) - surcharge, _score(contrast, room) - surcharge
+    # One kernel may take to another card far worse than most do, so a state that moved alone needs more.
+    alone = _score(contrast, size, contrast.conditions.environment) - surcharge
+    support = _ask_neighbours(
+        evidence.layout,
+        np.where(large, np.sign(difference) * for_change, np.where(np.isnan(size), np.nan, 0)),
+        sure_alone=large & (alone > ALARM),
+        flat=small & (for_same > CLEAR_BESIDE_CHANGE),
+    )
+    alarm = support.sure | (large & support.along & (for_change > ALARM_BESIDE_CHANGE))
     # A step made by ref's own commit may be too small to show in the history. It is not cmp's doing.
     against_ref = _at_least_half(arrays.mean(contrast.cmp) - arrays.mean(contrast.ref), difference)
     confirmed = _confirmed(contrast) | (evidence.looks == 1)
     changed = alarm & against_ref & confirmed
-    tested = max(int((~np.isnan(difference)).sum()), 1)
+    for_gate = _score(contrast, size, np.where(support.along, 0, FLUKE**2 / arrays.count(contrast.cmp))) - surcharge
+    tested = max(int((~np.isnan(size)).sum()), 1)
+    bar = np.where(large, np.where(support.along, ALARM_BESIDE_CHANGE, ALARM), support.clear_bar) + surcharge
     return Decision(
         changed=changed,
-        same=small & (for_same > clear_bar),
+        same=small & (for_same > support.clear_bar),
         large=large,
-        borrowed=changed & (for_change <= ALARM + surcharge),
+        borrowed=changed & ~support.sure,
         unconfirmed=alarm & ~confirmed,
         baseline_moved=alarm & ~against_ref,
-        beyond_chance=changed & (for_change > score_exceeded(GATE_RISK / tested) + surcharge),
-        affordable=np.where(
-            large, size / t_quantile(alarm_bar, freedom), np.maximum(room, 0) / t_quantile(clear_bar, freedom)
-        )
-        ** 2,
+        beyond_chance=changed & (for_gate > score_exceeded(GATE_RISK / tested)),
+        affordable=(np.where(small, np.maximum(room, 0), size) / t_quantile(bar, contrast.noise.freedom)) ** 2,
     )
+
+
+def _score(contrast: Contrast, distance: Floats, extra_variance: Floats | float = 0.0) -> Floats:
+    return normal_score(distance / np.sqrt(contrast.error**2 + extra_variance), contrast.noise.freedom)
+
+
+def _ask_neighbours(layout: Layout, scores: Floats, sure_alone: Flags, flat: Flags) -> _Support:
+    """`scores` is the evidence for a change with its sign, and 0 where the change is below `min_change`."""
+    neighbours = Neighbours(layout, ~np.isnan(scores) & ~flat)
+
+    def sides(moved: Flags) -> tuple[Flags, Flags]:
+        rose, fell = moved & (scores > 0), moved & (scores < 0)
+        beside_rise, beside_fall = neighbours.mostly(rose, fell | flat), neighbours.mostly(fell, rose | flat)
+        return np.where(scores > 0, beside_rise, beside_fall), beside_rise | beside_fall
+
+    in_company, _ = sides(np.abs(scores) > ALARM_BESIDE_CHANGE)
+    sure = sure_alone | (in_company & (np.abs(scores) > ALARM))
+    along, beside_change = sides(sure)
+    beside_flat = neighbours.mostly(flat, np.abs(scores) > 0)
+    clear_bar = np.select([beside_change, beside_flat], [CLEAR_BESIDE_CHANGE, CLEAR_BESIDE_FLAT], CLEAR)
+    return _Support(sure, along, clear_bar)
 
 
 def runs_to_decide(contrast: Contrast, decision: Decision) -> Indices:
@@ -94,12 +127,6 @@ def _against_min_change(difference: Floats, min_change: Floats) -> tuple[Flags, 
     narrow = down < 1.03 * up
     own = np.where(difference > 0, up, down)
     return np.abs(difference) < np.where(narrow, up, own), np.abs(difference) >= np.where(narrow, down, own)
-
-
-def _beside_change(evidence: Evidence, rose: Flags, fell: Flags, flat: Flags, doubtful: Flags) -> tuple[Flags, Flags]:
-    benchmark = evidence.layout.benchmark
-    neighbours = Neighbours(evidence.layout, doubtful & (arrays.group_total(rose | fell, benchmark)[benchmark] > 0))
-    return doubtful & neighbours.mostly(rose, fell | flat), doubtful & neighbours.mostly(fell, rose | flat)
 
 
 def _at_least_half(part: Floats, whole: Floats) -> Flags:

@@ -17,13 +17,15 @@ from benchyard.stats.summary_method import FEWEST_SAMPLES
 
 FLOOR = 0.002
 """Even long kernels move, with where their memory happens to lie."""
-LAUNCH_JITTER = 0.12e-6
+FLUKE = 0.004
+"""Now and then one state of one process jumps by a few times this, however calm it was before."""
+LAUNCH_JITTER = 0.14e-6
 """Seconds by which a process's launch latency differs from the next one's, for a call of ordinary cost."""
-ORDINARY_CALL = 33e-6
-"""The CPU time less GPU time of such a call. Dearer calls launch more kernels, and jitter more."""
-JITTER_RANGE = (0.7, 7.0)
-DRIFT_WEIGHT = 1.0
-"""What wanders within a run wanders about as far between runs."""
+ORDINARY_CALL = (24e-6, 40e-6)
+"""The CPU time less GPU time of such a call is the program's median, held to this range."""
+JITTER_GROWTH = 2.5
+JITTER_RANGE = (0.6, 6.0)
+"""A dearer call launches more kernels: its jitter grows as this power of its cost, within these multiples."""
 SPREAD_WEIGHT = 0.3
 """Without samples, this share of the recorded spread stands in for the drift."""
 HOST_NOISE = 0.02
@@ -33,6 +35,7 @@ HOST_SPREAD = 0.03
 BLIND_NOISE = 0.05
 """Where a run has too few samples, or records no spread."""
 HOST_TAIL = 3.0
+"""Interrupts give such work a slow tail at least this many times as long as its fast one."""
 SYNCHRONOUS_GAP = 0.8
 TWO_MODES_GAP = 0.5
 
@@ -43,7 +46,7 @@ class Expectation:
     host_share: Floats
     """From 0 for a pure kernel to 1 for a state that follows the host's speed."""
     drift: Floats
-    """A row per run."""
+    """A row per run. What wanders within a run wanders about as far between runs."""
     few_samples: Flags
     two_modes: Flags
 
@@ -81,7 +84,7 @@ def expect_noise(sides: Sequence[Runs], layout: Layout, metric: Metric, used: Fl
     sides = [_only(sides, used)]
     seconds = arrays.median(arrays.positive(arrays.first_known(stacked(sides, "median"), stacked(sides, "mean"))))
     gaps, spreads, samples = host_gap(sides), _spread(sides), stacked(sides, "samples")
-    gap = arrays.first_known(arrays.median(gaps), ORDINARY_CALL)
+    gap = arrays.median(gaps)
     cpu_only = arrays.largest(stacked(sides, "cpu_only")) > 0
     waits = _synchronises(sides, gaps, layout) | (arrays.median(stacked(sides, "tail")) > HOST_TAIL)
     share = np.select([cpu_only, waits], [1.0, np.fmin(arrays.mean(spreads) / HOST_SPREAD, 1)], 0.0)
@@ -90,12 +93,17 @@ def expect_noise(sides: Sequence[Runs], layout: Layout, metric: Metric, used: Fl
     if metric.name == "batch_time":
         # Back to back, kernels run no faster than the host can launch them.
         share = np.fmax(share, np.minimum(gap / arrays.positive(arrays.mean(stacked(sides, "batch_mean"))), 1) ** 2)
-    jitter = LAUNCH_JITTER * np.clip((gap / ORDINARY_CALL) ** 2.5, *JITTER_RANGE)
+    ordinary = np.clip(arrays.group_median(gap, layout.program)[layout.program], *ORDINARY_CALL)
+    jitter = LAUNCH_JITTER * np.clip((gap / ordinary) ** JITTER_GROWTH, *JITTER_RANGE)
     without_samples = spreads * np.sqrt(SPREAD_WEIGHT**2 + 1 / arrays.first_known(samples, np.inf))
-    drift = arrays.first_known(DRIFT_WEIGHT * stacked(sides, "drift"), without_samples)
+    drift = arrays.first_known(stacked(sides, "drift"), without_samples)
     blind = (samples < FEWEST_SAMPLES) | (np.isnan(drift) & (stacked(sides, "mean") > 0))
     return Expectation(
-        launch=np.where(cpu_only, 0, np.minimum(arrays.first_known(jitter / seconds, 0.0), BLIND_NOISE)),
+        launch=np.where(
+            cpu_only,
+            0,
+            np.minimum(arrays.first_known(arrays.first_known(jitter, LAUNCH_JITTER) / seconds, 0.0), BLIND_NOISE),
+        ),
         host_share=share,
         drift=np.where(blind, np.fmax(drift, BLIND_NOISE), np.minimum(drift, 1)),
         few_samples=np.asarray(blind.any(axis=0)),

@@ -7,8 +7,9 @@ import numpy as np
 from benchyard.stats import arrays, segments
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.evidence import Floats, Layout
+from benchyard.stats.expected_noise import FLOOR
 
-PRIOR_RUNS = 3.0
+PRIOR_RUNS = 5.0
 """The expectation weighs as much as this many observed runs."""
 PRIOR_FREEDOM = 8.0
 """With no runs to learn from, errors have the heavy tails of a t distribution with this many degrees of freedom."""
@@ -16,7 +17,7 @@ PRIOR_STATES = 3.0
 """The other states of a group rescale the expectation once they outweigh this many."""
 SPIKE = 4.0
 """A lone value this many deviations from both neighbours joins no level, and counts as noise only up to here."""
-STEP = 3.5
+STEP = 4.25
 """Standard errors between two stretches of history that keep them apart."""
 
 
@@ -43,6 +44,8 @@ class Stretches:
     starts: Flags
     weights: Floats
     """0 for missing values and spikes."""
+    residuals: Floats
+    """Each value less the level of its stretch."""
     scatter: Scatter
 
 
@@ -64,20 +67,22 @@ def follow_series(logs: Floats, weights: Floats, expected: Floats) -> Stretches:
     starts = segments.partition(logs, weights, rough, np.full_like(logs, STEP))
     level, _ = segments.Sums(logs, weights).levels(starts)
     squares = arrays.total(np.minimum(np.maximum(weights, 1) * (logs - level) ** 2, (SPIKE * rough) ** 2))
-    return Stretches(starts, weights, Scatter(squares, np.maximum(arrays.count(logs) - starts.sum(axis=0) - 1.0, 0)))
+    freedom = np.maximum(arrays.count(logs) - starts.sum(axis=0) - 1.0, 0)
+    return Stretches(starts, weights, logs - level, Scatter(squares, freedom))
 
 
 def learn_noise(expected: Floats, scatter: Scatter, layout: Layout) -> Noise:
     """The posterior `(ν₀·s·expected + squares) / (ν₀ + freedom)` under a scaled inverse χ² prior.
 
     `s` is how far the other states of the program, and then of the benchmark, stray from their own expectation. That
-    adapts the constants to a GPU or a kind of kernel that is calmer or wilder than those they were measured on.
+    adapts the constants to a GPU or a kind of kernel that is wilder than those they were measured on. It is never below
+    1: states move together, so a few runs may all be calm by chance.
     """
-    own = (expected + scatter.squares) / (1 + scatter.freedom)
+    own = np.maximum((expected + scatter.squares) / (1 + scatter.freedom), FLOOR**2)
     surprise, weight = np.log(own / expected), scatter.freedom / (scatter.freedom + PRIOR_RUNS)
     scale = _shrunk_mean(surprise, weight, layout.program)
     scale += _shrunk_mean(surprise - scale, weight, layout.benchmark)
-    variance = (PRIOR_RUNS * expected * np.exp(scale) + scatter.squares) / (PRIOR_RUNS + scatter.freedom)
+    variance = (PRIOR_RUNS * expected * np.exp(np.maximum(scale, 0)) + scatter.squares) / (PRIOR_RUNS + scatter.freedom)
     return Noise(variance, PRIOR_FREEDOM + scatter.freedom)
 
 

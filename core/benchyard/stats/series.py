@@ -88,7 +88,7 @@ def read_series(runs: Runs, layout: Layout, metric: Metric = TIME) -> Series:
 
 @np.errstate(all="ignore")
 def point_levels(series: Series) -> PointLevels:
-    reach = t_quantile(Z_95, series.noise.freedom) * np.sqrt(series.noise.variance / series.runs)
+    reach = Z_95 * np.sqrt(series.noise.variance / series.runs)
     center, low, high = (np.exp(series.logs + sign * reach if sign else series.logs) for sign in (0, -1, 1))
     return PointLevels(center, low, high, outlier=(series.runs > 0) & (series.weights == 0))
 

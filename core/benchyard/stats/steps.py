@@ -7,19 +7,19 @@ import numpy as np
 from benchyard.stats import arrays, segments
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.evidence import Floats, Layout
-from benchyard.stats.expected_noise import FLOOR
+from benchyard.stats.expected_noise import FLOOR, FLUKE
 from benchyard.stats.series import Series
-from benchyard.stats.tails import Z_95, t_quantile
+from benchyard.stats.tails import Z_95
 
 ALONE = 5.0
 """The standard errors that a step needs. Every commit of every state is a chance to err."""
-WITH_SUITE = 4.0
+WITH_SUITE = 3.7
 """Enough at a commit where another benchmark has a sharp step."""
 WITH_BENCHMARK = 2.5
 """Enough where another state of the same benchmark has one."""
 SHARP = 4.0
 """A step of this many deviations of a single run leaves no doubt about its commit."""
-WANDER = 0.6
+WANDER = 0.3
 """Hosts and cards drift for hours, by about this share of their noise, which averaging does not remove."""
 BEYOND_WANDER = 3.5
 CONFIRMING_RUNS = 3
@@ -74,13 +74,13 @@ def _describe(
 ) -> list[Step]:
     contrasts, (levels, runs) = sums.contrasts(starts), sums.levels(starts)
     wander = FLOOR**2 + WANDER**2 * (series.expected.host**2 + arrays.mean(series.expected.drift**2))
-    error = np.sqrt(series.noise.variance * contrasts.variance + wander)
+    error = np.sqrt((series.noise.variance + FLUKE**2) * contrasts.variance + wander)
     change = np.expm1(contrasts.difference)
     stands = np.abs(contrasts.difference) > np.minimum(bars, BEYOND_WANDER) * error
     rows, states = np.nonzero(starts & stands & (np.abs(change) >= min_change))
     previous = _previous_rows(series.weights > 0)[rows, states]
     later = series.weights[::-1].cumsum(axis=0)[::-1]
-    reach = t_quantile(Z_95, series.noise.freedom) * error
+    reach = Z_95 * error
     return [
         Step(
             state=state,
