@@ -1,8 +1,10 @@
 """Types that every feature's records share."""
 
+import itertools
 import math
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
@@ -24,6 +26,8 @@ Number = float | Literal["inf", "-inf", "nan"]
 """A measured number. JSON has no infinity or NaN, so those are text, as in NVBench's own files."""
 
 Item = TypeVar("Item")
+
+_PLAINER = {"extra_forbidden": "No such field; check its spelling"}
 
 
 class Submitted(BaseModel):
@@ -52,3 +56,15 @@ def as_number(value: float) -> Number:
     if math.isnan(value):
         return "nan"
     return "inf" if value > 0 else "-inf"
+
+
+def explain_validation(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as sentences that name each field."""
+    sentences = []
+    for error in itertools.islice(errors, 5):
+        place = ".".join(str(part) for part in error["loc"] if part not in ("body", "query", "path"))
+        message = _PLAINER.get(error["type"], error["msg"]).removeprefix("Value error, ").rstrip(".")
+        given = error.get("input")
+        shown = f" (got {str(given)[:80]!r})" if isinstance(given, str | int | float) else ""
+        sentences.append(f"`{place}`: {message}{shown}." if place else f"{message}.")
+    return " ".join(sentences)

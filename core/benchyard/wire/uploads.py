@@ -102,6 +102,7 @@ class UploadReceipt(BaseModel):
     states: int
     warnings: list[str]
     compare_url: str | None = Field(None, description="The comparison with the run's baseline, where it has one.")
+    previous_url: str | None = Field(None, description="The comparison with the suite's run before, on its branch.")
 
 
 class CommitRecord(Submitted):

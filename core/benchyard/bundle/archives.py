@@ -1,0 +1,197 @@
+"""Unpacks archives and compressed files, recognised by content, within the limits."""
+
+import bz2
+import errno
+import gzip
+import io
+import lzma
+import posixpath
+import re
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, Self, cast
+
+import zstandard
+
+from benchyard.bundle.files import Extent, FileSet
+from benchyard.bundle.limits import Limits
+from benchyard.errors import InvalidInputError, TooLargeError
+from benchyard.nvbench.records import storable
+
+UNNAMED = "result.json"
+_CHUNK_BYTES = 1 << 20
+_LONGEST_TAR_HEADER = 1 << 16
+_LONGEST_PATH = 4096
+_PACKING_SUFFIX = re.compile(r"(\.(tar|zip|t?gz|t?xz|t?zst|t?bz2))+$", re.IGNORECASE)
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+    b"\x28\xb5\x2f\xfd": lambda stream: zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True),
+    b"BZh9": bz2.BZ2File,
+}
+_DAMAGE = (EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error, zstandard.ZstdError)
+_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+Entries = dict[str, Extent | Path]
+
+
+class Unpacker:
+    """Adds the parts of one upload to a file set."""
+
+    def __init__(self, files: FileSet, limits: Limits) -> None:
+        self._files = files
+        self._limits = limits
+        self._bytes = 0
+        self._count = 0
+
+    def add(self, name: str | None, stream: IO[bytes]) -> None:
+        """Add a plain file under its name, or an archive's files beside it."""
+        try:
+            self._add(self._files.entries, _clean_path(name or UNNAMED), stream, depth=0)
+        except (*_DAMAGE, OSError, NotImplementedError, OverflowError, RecursionError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in _DISK_TROUBLE:
+                raise
+            raise InvalidInputError(f"{name or 'The upload'} is a damaged or truncated archive: {error}.") from error
+
+    def _add(self, into: Entries, path: str, stream: IO[bytes], depth: int) -> None:
+        if path.endswith(".bin"):
+            # Samples are arbitrary bytes, and may start like an archive.
+            self._keep(into, path, stream.read(_CHUNK_BYTES), stream)
+            return
+        head = stream.read(tarfile.BLOCKSIZE)
+        if not is_packed(head):
+            self._keep(into, path, head, stream)
+            return
+        if depth >= self._limits.nesting:
+            raise InvalidInputError(f"{path} is nested more than {self._limits.nesting} archive layers deep.")
+        whole = _rejoined(head, stream)
+        if opener := _decompressor(head):
+            with opener(whole) as plain:
+                self._add(into, _PACKING_SUFFIX.sub("", path) or UNNAMED, io.BufferedReader(plain), depth + 1)
+            return
+        members: Entries = {}
+        for name, content in self._zip_members(whole) if head.startswith(b"PK") else self._tar_members(whole):
+            self._add(members, _clean_path(name), content, depth + 1)
+        self._merge(into, path, members)
+
+    def _keep(self, into: Entries, path: str, head: bytes, rest: IO[bytes]) -> None:
+        def chunks() -> Iterator[bytes]:
+            chunk, size = head, 0
+            while chunk:
+                size += len(chunk)
+                self._check_size(path, size)
+                self._spend(len(chunk))
+                yield chunk
+                chunk = rest.read(_CHUNK_BYTES)
+
+        if path in into:
+            raise InvalidInputError(f"The upload holds two files named {path}. Give each a name of its own.")
+        into[path] = self._files.keep(chunks())
+
+    def _merge(self, into: Entries, archive: str, members: Entries) -> None:
+        """An archive's files go beside it, or into a folder named after it where their names are taken."""
+        folder, attempt = posixpath.dirname(archive), 1
+        while any(posixpath.join(folder, path) in into for path in members):
+            folder = _PACKING_SUFFIX.sub("", archive) + (f"-{attempt}" if attempt > 1 else "")
+            attempt += 1
+        into.update({posixpath.join(folder, path): entry for path, entry in members.items()} if folder else members)
+
+    def _tar_members(self, stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+        with tarfile.open(fileobj=stream, mode="r|", tarinfo=_CheckedHeader, errors="replace") as tar:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                self._count_file()
+                if member.isfile():
+                    self._check_size(member.name, member.size)
+                    yield member.name, cast(IO[bytes], tar.extractfile(member))
+                elif not member.isdir():
+                    self._files.warnings.append(f"Passed over {storable(member.name)}: it is a link or a device.")
+        # Reading to the end makes a decompressor check its checksum.
+        while padding := stream.read(_CHUNK_BYTES):
+            self._spend(len(padding))
+
+    def _zip_members(self, stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+        with tempfile.TemporaryFile() as copy:
+            while chunk := stream.read(_CHUNK_BYTES):
+                self._spend(len(chunk))
+                copy.write(chunk)
+                # Counted on the way, since ZipFile loads the whole directory at once.
+                self._count_file(chunk.count(b"PK\x01\x02"))
+            with zipfile.ZipFile(copy) as archive:
+                for member in archive.infolist():
+                    if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                        raise InvalidInputError(f"{member.filename} is encrypted, or not compressed with deflate.")
+                    if not member.filename.endswith(("/", "\\")):
+                        self._check_size(member.filename, member.file_size)
+                        with archive.open(member) as content:
+                            yield member.filename, content
+
+    def _check_size(self, path: str, size: int) -> None:
+        if size > self._limits.file_bytes:
+            raise TooLargeError(f"{path} unpacks to more than the limit of {self._limits.file_bytes:,} bytes a file.")
+
+    def _spend(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > self._limits.unpacked_bytes:
+            raise TooLargeError(f"The upload unpacks to more than the limit of {self._limits.unpacked_bytes:,} bytes.")
+
+    def _count_file(self, count: int = 1) -> None:
+        self._count += count
+        if self._count > self._limits.files:
+            raise TooLargeError(f"The upload holds more than the limit of {self._limits.files:,} files.")
+
+
+def is_packed(head: bytes) -> bool:
+    """Whether a file that starts with these 512 bytes is an archive or is compressed."""
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06", *_DECOMPRESSORS)) or head[257:262] == b"ustar"
+
+
+def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+
+
+def _clean_path(name: str) -> str:
+    if len(name) > _LONGEST_PATH:
+        raise InvalidInputError(f"A path in the upload is longer than {_LONGEST_PATH} characters: {name[:60]}...")
+    parts = storable(name).replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", ".", "..")) or UNNAMED
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a cut or damaged header for the archive's end, and reads long names whole."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if not self.isfile() and self.size > _LONGEST_TAR_HEADER:
+            raise tarfile.ReadError("a header is too long")
+        return cast(tarfile.TarInfo, super()._proc_member(tar))  # type: ignore[misc]
+
+
+class _Rejoined(io.RawIOBase):
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+
+def _rejoined(head: bytes, rest: IO[bytes]) -> IO[bytes]:
+    """The stream as it was before `head` was read from it."""
+    return io.BufferedReader(_Rejoined(head, rest), 1 << 16)

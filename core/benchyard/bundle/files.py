@@ -1,0 +1,54 @@
+"""The unpacked files of one run, by their paths in the upload."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+from benchyard.errors import InvalidInputError
+
+
+class Extent(NamedTuple):
+    """A file's place in the scratch file."""
+
+    offset: int
+    size: int
+
+
+class FileSet:
+    """Unpacked content goes into one nameless scratch file: no uploaded path ever reaches the disk."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Extent | Path] = {}
+        self.warnings: list[str] = []
+        self._scratch: IO[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._scratch:
+            with closing(self._scratch):
+                self._scratch = None
+
+    def keep(self, chunks: Iterable[bytes]) -> Extent:
+        if self._scratch is None:
+            self._scratch = tempfile.TemporaryFile()  # noqa: SIM115 - closed on exit
+        offset = self._scratch.tell()
+        self._scratch.writelines(chunks)
+        return Extent(offset, self._scratch.tell() - offset)
+
+    def read(self, path: str) -> bytes:
+        entry = self.entries[path]
+        if isinstance(entry, Path):
+            try:
+                return entry.read_bytes()
+            except OSError as error:
+                raise InvalidInputError(f"Cannot read {entry}: {error.strerror}.") from error
+        assert self._scratch is not None
+        self._scratch.seek(entry.offset)
+        content = self._scratch.read(entry.size)
+        self._scratch.seek(0, os.SEEK_END)
+        return content

@@ -1,0 +1,93 @@
+"""Chooses series by name and axis value, and gives each its thresholds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from benchyard.comparison.tables import Series
+from benchyard.stats.evidence import Floats
+from benchyard.wire.common import AxisValue
+from benchyard.wire.comparisons import CompareOptions, StateFilter
+from benchyard.wire.projects import ProjectSettings, ThresholdRule
+
+
+def name_matches(name: str, patterns: Iterable[str]) -> bool:
+    # Exact first: real names hold brackets and stars.
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def device_matches(device: str | None, wanted: str) -> bool:
+    return wanted.casefold() == "cpu" if device is None else wanted.casefold().removeprefix("nvidia ") in device.casefold()
+
+
+def axis_matches(series: Series, axis: str, wanted: Iterable[AxisValue]) -> bool:
+    """A wanted value may be the value itself, its text, or its label such as `2^20`."""
+    if axis not in series.axes:
+        return False
+    value = series.axes[axis]
+    return any(choice in (value, series.labels[axis]) or _same_number(value, choice) for choice in wanted)
+
+
+def _same_number(value: AxisValue, choice: AxisValue) -> bool:
+    if isinstance(value, str):
+        return value == str(choice)
+    base, caret, exponent = str(choice).partition("^")
+    try:
+        if caret:
+            return base == "2" and 0 <= int(exponent) < 64 and value == 1 << int(exponent)
+        return value == (int(base) if base.lstrip("-").isdecimal() else float(base))
+    except ValueError:
+        return False
+
+
+def split_axis_choice(choice: str) -> tuple[str, str]:
+    name, _, value = choice.partition("=")
+    return name, value
+
+
+def series_filter(wanted: StateFilter) -> Callable[[Series], bool] | None:
+    """None where nothing is filtered."""
+    if not (wanted.program or wanted.benchmark or wanted.axis or wanted.device):
+        return None
+    axes = defaultdict(list)
+    for name, value in map(split_axis_choice, wanted.axis):
+        axes[name].append(value)
+
+    def admits(series: Series) -> bool:
+        return (
+            (not wanted.program or name_matches(series.program, wanted.program))
+            and (not wanted.benchmark or name_matches(series.benchmark, wanted.benchmark))
+            and (not wanted.device or any(device_matches(series.device, device) for device in wanted.device))
+            and all(axis_matches(series, name, values) for name, values in axes.items())
+        )
+
+    return admits
+
+
+def thresholds(
+    series: Sequence[Series], settings: ProjectSettings, options: CompareOptions | None = None
+) -> tuple[Floats, Floats]:
+    """`min_change` and `same_margin` of each series: the request's, else a matching rule's, else the project's."""
+    names = [(one.program, one.benchmark) for one in series]
+    resolved = {name: _resolve(*name, settings, options) for name in set(names)}
+    pairs = np.array([resolved[name] for name in names]).reshape(-1, 2)
+    return pairs[:, 0], pairs[:, 1]
+
+
+def _resolve(
+    program: str, benchmark: str, settings: ProjectSettings, options: CompareOptions | None
+) -> tuple[float, float]:
+    names = (benchmark, program, f"{program}/{benchmark}")
+    overrides: list[ThresholdRule | CompareOptions] = [
+        rule for rule in settings.thresholds if any(name_matches(name, [rule.pattern]) for name in names)
+    ]
+    min_change, same_margin = settings.min_change, settings.same_margin
+    for override in [*overrides, options] if options else overrides:
+        if override.min_change is not None:
+            # A margin below `min_change` would leave the changes between them undecided for good.
+            min_change, same_margin = override.min_change, max(same_margin, override.min_change)
+        if override.same_margin is not None:
+            same_margin = override.same_margin
+    return min_change, same_margin

@@ -1,0 +1,75 @@
+"""Compares files and folders on this machine, with no server."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchyard.bundle.files import FileSet
+from benchyard.bundle.local import gather
+from benchyard.bundle.reader import RunContent, read_run
+from benchyard.comparison.answer import answer
+from benchyard.comparison.engine import Question, evaluate
+from benchyard.comparison.tables import Coverage, RunTable, Series, SideTables, custom_column
+from benchyard.wire.comparisons import CompareOptions, Comparison
+from benchyard.wire.runs import Run
+
+
+def read_path(path: Path, program_from: str = "argv") -> RunContent:
+    with FileSet() as files:
+        gather([path], files)
+        return read_run(files, program_from)
+
+
+def compare_paths(
+    ref: Sequence[Path], cmp: Sequence[Path], options: CompareOptions | None = None, program_from: str = "argv"
+) -> Comparison:
+    """Each path is one run; several on a side are repeats or shards."""
+    contents = {path: read_path(path, program_from) for path in dict.fromkeys([*ref, *cmp])}
+    catalog = LocalCatalog()
+    tables = {path: catalog.table(str(path), content) for path, content in contents.items()}
+    question = Question(
+        ref=local_side([tables[path] for path in ref]),
+        cmp=local_side([tables[path] for path in cmp]),
+        catalog=catalog.series,
+        options=options or CompareOptions(),
+        notes=[warning for content in contents.values() for warning in content.warnings],
+    )
+    return answer(evaluate(question))
+
+
+def local_side(tables: Sequence[RunTable]) -> SideTables:
+    name = ",".join(table.run.id for table in tables)
+    return SideTables(name, name, tables, named_directly=True)
+
+
+class LocalCatalog:
+    """Numbers series as the database does for stored runs."""
+
+    def __init__(self) -> None:
+        self.series: dict[int, Series] = {}
+        self._numbers: dict[tuple[object, ...], int] = {}
+
+    def table(self, name: str, content: RunContent) -> RunTable:
+        states = [state for of_file in content.states for state in of_file]
+        notes = {position: state.note for position, state in enumerate(states) if state.note is not None}
+        others = [(position, state.other_summaries) for position, state in enumerate(states)]
+        coverage = Coverage(content.files, content.crashes, content.manifest.scope)
+        return RunTable(
+            run=Run(id=name, **content.run_fields()),
+            series=np.array(self._number(content), dtype=np.intp),
+            column=content.columns.__getitem__,
+            custom=lambda tag: custom_column(tag, others, len(states)),
+            notes=lambda: notes,
+            coverage=lambda: coverage,
+        )
+
+    def _number(self, content: RunContent) -> list[int]:
+        numbers = []
+        for file, states in zip(content.files, content.states, strict=True):
+            for state in states:
+                number = self._numbers.setdefault((file.program, *state.identity), len(self._numbers))
+                if number not in self.series:
+                    self.series[number] = Series.of(state, str(number), "default", "default", file.program)
+                numbers.append(number)
+        return numbers

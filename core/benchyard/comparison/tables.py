@@ -1,0 +1,122 @@
+"""Runs as arrays: the form in which a comparison takes them, from SQL or from files."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from benchyard.nvbench.records import State
+from benchyard.stats.arrays import Indices
+from benchyard.stats.evidence import Environment, Floats
+from benchyard.wire.common import AxisValue
+from benchyard.wire.runs import Run, RunCrash, RunFile
+from benchyard.wire.uploads import Scope
+
+ABSENT = -1
+
+
+class Series(msgspec.Struct, gc=False):
+    """A state over time."""
+
+    id: str
+    suite: str
+    config: str
+    program: str
+    benchmark: str
+    axes: dict[str, AxisValue]
+    labels: dict[str, str]
+    axes_key: str
+    device: str | None
+    occurrence: int
+    slot: int
+
+    @classmethod
+    def of(cls, state: State, series_id: str, suite: str, config: str, program: str) -> Self:
+        where = (state.device, state.occurrence, state.slot)
+        return cls(series_id, suite, config, program, state.benchmark, state.axes, state.labels, state.axes_key, *where)
+
+
+Catalog = Mapping[int, Series]
+"""Series by the numbers that tables know them by."""
+
+
+class CustomColumn(NamedTuple):
+    values: Floats
+    hint: str | None
+    tags: set[str]
+    """Every numeric summary on offer, for the message when the wanted one is not."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a run set out to measure, which tells a removed state from one that was not run."""
+
+    files: Sequence[RunFile] = ()
+    crashes: Sequence[RunCrash] = ()
+    scope: Scope = field(default_factory=Scope)
+    whole_suite: bool = False
+
+
+@dataclass(frozen=True)
+class RunTable:
+    """Arrays have an entry per state, in the run's order. The callables load on use."""
+
+    run: Run
+    series: Indices
+    """`ABSENT` for a state that the side leaves out."""
+    column: Callable[[str], Floats]
+    custom: Callable[[str], CustomColumn]
+    notes: Callable[[], Mapping[int, str]]
+    coverage: Callable[[], Coverage]
+
+    @property
+    def environment(self) -> Environment:
+        run = self.run
+        return Environment(run.machine, run.gpu_uuid, run.driver, run.toolkit, disturbed=bool(run.disturbances))
+
+    @property
+    def point(self) -> tuple[str, str | None]:
+        return self.run.commit or self.run.id, self.run.dirty
+
+    def positions_of(self, wanted: Indices) -> Indices:
+        """Where each wanted series stands in this run, or `ABSENT`."""
+        if np.array_equal(wanted, self.series):
+            return np.where(wanted == ABSENT, ABSENT, np.arange(len(wanted)))
+        if not len(self.series):
+            return np.full(len(wanted), ABSENT)
+        order = np.argsort(self.series, kind="stable")
+        found = order[np.searchsorted(self.series, wanted, sorter=order).clip(max=len(order) - 1)]
+        return np.where((self.series[found] == wanted) & (wanted != ABSENT), found, ABSENT)
+
+
+@dataclass(frozen=True)
+class SideTables:
+    selector: str | None
+    description: str
+    tables: Sequence[RunTable]
+    """Oldest first."""
+    named_directly: bool = False
+    """By run id or path, as against by commit, branch, tag or label."""
+    commits_back: int | None = None
+
+    def series(self) -> list[int]:
+        """Each series once, in the order of the newest run that has it."""
+        found = dict.fromkeys(number for table in reversed(self.tables) for number in table.series.tolist())
+        found.pop(ABSENT, None)
+        return list(found)
+
+
+def custom_column(wanted: str, summaries: Iterable[tuple[int, Sequence[Mapping[str, Any]]]], size: int) -> CustomColumn:
+    """The first summary with the wanted tag or name, from `(position, other summaries)` of a run's states."""
+    values, hint, tags = np.full(size, np.nan), None, set()
+    for position, others in summaries:
+        for summary in others:
+            value = summary["data"].get("value")
+            if isinstance(value, int | float):
+                tags.add(summary["tag"])
+                if wanted in (summary["tag"], summary["name"]) and math.isnan(values[position]):
+                    values[position], hint = value, summary["hint"]
+    return CustomColumn(values, hint, tags)

@@ -1,0 +1,1 @@
+"""A comparison as text: for terminals, pull requests, spreadsheets and CI."""

@@ -1,0 +1,97 @@
+"""The words and figures that every text report shows for a state."""
+
+import re
+
+from benchyard.units import MISSING, percent, percent_interval, quantity
+from benchyard.wire.comparisons import VERDICTS, ComparedState, Comparison, Measurement, Verdict
+from benchyard.wire.runs import RunCrash
+
+QUIET_VERDICTS: tuple[Verdict, ...] = ("same", "not_run")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def one_line(text: str) -> str:
+    """Line breaks become spaces, and other control characters, which could steer a terminal, are spelt out."""
+    return _CONTROL.sub(lambda match: " " if match[0].isspace() else ascii(match[0])[1:-1], text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def worst_first(states: list[ComparedState]) -> list[ComparedState]:
+    return sorted(states, key=lambda state: (VERDICTS.index(state.verdict), -abs(state.change or 0)))
+
+
+def counts_line(comparison: Comparison) -> str:
+    counts = comparison.summary.model_dump()
+    return ", ".join(f"{counts[verdict]:,} {verdict.replace('_', ' ')}" for verdict in VERDICTS if counts[verdict])
+
+
+def gate_line(comparison: Comparison) -> str:
+    gate = comparison.gate
+    met = [f"{condition} ({gate.counts[condition]:,})" for condition in gate.fail_on if gate.counts[condition]]
+    if met:
+        return f"The gate fails on {', '.join(met)}."
+    if comparison.summary.regression and "regression" in gate.fail_on:
+        return "The gate passes: each regression is already known, or marginal among this many states."
+    return "The gate passes."
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """What to know before trusting the verdicts."""
+    differences = (
+        f"The {difference.name} differs: {', '.join(difference.ref)} against {', '.join(difference.cmp)}."
+        for difference in comparison.differences
+    )
+    return [*map(crash_line, comparison.crashes), *comparison.notes, *differences]
+
+
+def crash_line(crash: RunCrash) -> str:
+    name = " ".join(filter(None, (crash.program or crash.path, crash.benchmark)))
+    return f"{name} crashed: {crash.message}"
+
+
+class Cells:
+    """Names only the program, config and GPU where a comparison has several."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        states = comparison.states
+        self._several = {
+            part: len({getattr(state, part) for state in states} - {None}) > 1
+            for part in ("suite", "config", "program", "device")
+        }
+        self.is_speedup = comparison.kind == "speedup"
+        self.header = (
+            ["Benchmark", "State", "Against", "Reference", "Compared", "Speed-up", "Verdict"]
+            if self.is_speedup
+            else ["Benchmark", "State", "Reference", "Compared", "Change", "95% interval", "Verdict"]
+        )
+
+    def benchmark(self, program: str, benchmark: str, device: str | None) -> str:
+        name = f"{program}/{benchmark}" if self._several["program"] else benchmark
+        return f"{name} on {device}" if device and self._several["device"] else name
+
+    def row(self, state: ComparedState) -> list[str]:
+        context = [getattr(state, part) for part in ("suite", "config") if self._several[part]]
+        name = self.benchmark(state.program, state.benchmark, state.device)
+        names = [f"{name} ({', '.join(context)})" if context else name, state.axes_text]
+        centers = [self._center(state.ref), self._center(state.cmp)]
+        if self.is_speedup:
+            speedup = MISSING if state.speedup is None else f"{state.speedup:.3g}×"
+            return [*names, state.reference or MISSING, *centers, speedup, self.verdict(state)]
+        return [*names, *centers, percent(state.change), percent_interval(state.interval), self.verdict(state)]
+
+    def verdict(self, state: ComparedState) -> str:
+        details = [state.cause.replace("_", " ")] if state.cause else []
+        if state.finding:
+            details.append("known")
+        if state.more_runs:
+            details.append(f"{state.more_runs} more runs" if state.more_runs > 1 else "1 more run")
+        elif state.note or state.verdict == "unknown":
+            details.append(shortened(state.note or state.reason.replace("_", " "), 100))
+        return state.verdict.replace("_", " ") + (f": {', '.join(details)}" if details else "")
+
+    def _center(self, side: Measurement | None) -> str:
+        return quantity(side.center if side else None, self._comparison.metric.unit)

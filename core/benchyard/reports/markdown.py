@@ -1,0 +1,83 @@
+"""A comparison as Markdown that fits a pull request comment."""
+
+import re
+from collections.abc import Iterable
+
+from benchyard.reports.cells import (
+    QUIET_VERDICTS,
+    Cells,
+    counts_line,
+    gate_line,
+    one_line,
+    remarks,
+    shortened,
+    worst_first,
+)
+from benchyard.units import counted
+from benchyard.wire.comparisons import Comparison
+
+MOST_BYTES = 60_000
+"""GitHub takes 65,536 characters; the rest is room for what a caller adds."""
+_MOST_BULLETS = 15
+_MOST_ROWS = 200
+_SYNTAX = re.compile(r"[\\`*_\[\]|~$!]")
+_LINKABLE = re.compile(r"(?<=[@#])(?=\S)|(?<=:)(?=\S)|(?<=www)(?=\.)|(?<=GH)(?=-\d)")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def escape(text: str, most: int = 200) -> str:
+    """Plain text in any position but a line's start. A zero-width space keeps mentions and links from forming."""
+    plain = _LINKABLE.sub("\u200b", shortened(one_line(text), most))
+    return _SYNTAX.sub(r"\\\g<0>", plain).translate(_ENTITIES)
+
+
+def render_markdown(comparison: Comparison) -> str:
+    cells = Cells(comparison)
+    groups = [
+        f"**{escape(cells.benchmark(group.program, group.benchmark, group.device), 100).strip()}**: "
+        + escape(group.description)
+        for group in comparison.groups[:_MOST_BULLETS]
+    ]
+    notes = remarks(comparison)
+    link = f" [Full comparison](<{_safe_url(comparison.url)}>)" if comparison.url else ""
+    blocks = [
+        f"### {escape(comparison.headline)}",
+        f"{escape(comparison.metric.title)} of {escape(comparison.cmp.description)} against "
+        f"{escape(comparison.ref.description)}: {counts_line(comparison) or 'no states'}. "
+        f"{escape(gate_line(comparison))}{link}",
+        _bullets(groups, len(comparison.groups)),
+        _bullets([f"Note: {escape(note, 300)}" for note in notes[:_MOST_BULLETS]], len(notes)),
+    ]
+    head = "\n\n".join(filter(None, blocks)) + "\n"
+    return head + _table(comparison, cells, MOST_BYTES - len(head.encode()))
+
+
+def _safe_url(url: str) -> str:
+    return re.sub(r"[<>\s\\]", lambda match: f"%{ord(match[0]):02X}", url)
+
+
+def _bullets(lines: list[str], total: int) -> str:
+    rest = [f"And {total - len(lines):,} more."] if total > len(lines) else []
+    return "\n".join(f"- {line}" for line in lines + rest)
+
+
+def _table(comparison: Comparison, cells: Cells, room: int) -> str:
+    states = worst_first(comparison.states)
+    if not cells.is_speedup and len(states) > 50:
+        states = [state for state in states if state.verdict not in QUIET_VERDICTS]
+    if not states:
+        return ""
+    lines = [_row(cells.header), _row(["---"] * len(cells.header))]
+    room -= 500
+    for state in states[:_MOST_ROWS]:
+        line = _row(map(escape, cells.row(state)))
+        if (room := room - len(line.encode()) - 1) < 0:
+            break
+        lines.append(line)
+    shown = len(lines) - 2
+    title = counted(shown, "state") + (f" of {comparison.total:,}" if shown < comparison.total else "")
+    return f"\n<details><summary>{title}, worst first</summary>\n\n" + "\n".join(lines) + "\n\n</details>\n"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,0 +1,49 @@
+"""Numbers as people read them."""
+
+import math
+
+_SCALES: dict[str, tuple[tuple[float, str], ...]] = {
+    "s": ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
+    "B/s": ((1e12, "TB/s"), (1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s"), (1, "B/s")),
+    "items/s": ((1e12, "T/s"), (1e9, "G/s"), (1e6, "M/s"), (1e3, "k/s"), (1, "/s")),
+    "cycles": ((1e9, "Gcycles"), (1e6, "Mcycles"), (1e3, "kcycles"), (1, "cycles")),
+    "B": ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),
+    "Hz": ((1e9, "GHz"), (1e6, "MHz"), (1e3, "kHz"), (1, "Hz")),
+}
+UNIT_OF_HINT = {
+    "duration": "s",
+    "byte_rate": "B/s",
+    "item_rate": "items/s",
+    "bytes": "B",
+    "percentage": "%",
+    "frequency": "Hz",
+}
+"""NVBench's hints, as the units that `quantity` takes."""
+MISSING = "–"
+
+
+def quantity(value: float | None, unit: str) -> str:
+    """Four significant digits in the nearest unit, such as `101.4 µs`."""
+    if value is None:
+        return MISSING
+    if not math.isfinite(value):
+        return str(value)
+    if unit == "%":
+        return f"{100 * value:.2f}%"
+    if unit not in _SCALES:
+        return f"{value:.6g} {unit}".strip()
+    size, name = next((scale for scale in _SCALES[unit] if abs(value) >= scale[0]), _SCALES[unit][-1])
+    return f"{value / size:.4g} {name}"
+
+
+def percent(change: float | None) -> str:
+    """A signed change, such as `+1.6%`."""
+    return MISSING if change is None else f"{round(100 * change, 1) + 0.0:+.1f}%"
+
+
+def percent_interval(interval: tuple[float, float] | None) -> str:
+    return MISSING if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

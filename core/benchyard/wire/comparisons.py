@@ -1,0 +1,177 @@
+"""What a comparison can be asked, and its answer."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, Field, StringConstraints, field_validator
+
+from benchyard.wire.common import Submitted, Text
+from benchyard.wire.projects import Fraction
+from benchyard.wire.runs import Run, RunCrash, StateName
+
+Verdict = Literal[
+    "failed", "regression", "inconclusive", "unknown", "improvement", "removed", "added", "skipped", "same", "not_run"
+]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+"""Worst first."""
+Condition = Literal["regression", "failed", "newly_skipped", "removed", "inconclusive", "not_run", "no_baseline"]
+CONDITIONS: tuple[Condition, ...] = get_args(Condition)
+AxisChoice = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00]+=[^\x00]*$")]
+
+
+class StateFilter(Submitted):
+    """Values of one field are alternatives, as are values of one axis. Names match exactly or as globs."""
+
+    program: list[Text] = Field(default_factory=list)
+    benchmark: list[Text] = Field(default_factory=list)
+    axis: list[AxisChoice] = Field(default_factory=list, description="`Name=value`, such as `Elements=2^20`.")
+    device: list[Text] = Field(default_factory=list, description="Part of a GPU's name, or `cpu`.")
+
+
+class CompareOptions(StateFilter):
+    method: Literal["auto", "summary"] = "auto"
+    metric: Text = Field(
+        "time", description="`time`, `batch_time`, `cpu_time`, `bandwidth`, `item_rate`, `cycles`, or a summary's tag."
+    )
+    better: Literal["more", "less"] | None = Field(None, description="For a custom summary; its hint decides otherwise.")
+    min_change: Fraction | None = None
+    same_margin: Fraction | None = None
+    fail_on: list[Condition] = Field(["regression", "failed"], description="What fails the gate.")
+    across: list[Literal["device", "config"]] = Field(default_factory=list, description="Pair states that differ so.")
+    ref_device: Text | None = Field(None, description="The GPU that the others are compared with.")
+    ref_config: Text | None = Field(None, description="The config that the others are compared with.")
+    ref_benchmark: Text | None = Field(None, description="Compare the other benchmarks with this one.")
+    ref_axis: AxisChoice | None = Field(None, description="`Name=value`: compare the axis's other values with it.")
+    verdict: list[Verdict] = Field(default_factory=list, description="Narrows the list, not the summary or gate.")
+    order: Literal["worst", "suite"] = Field("suite", description="Worst first, or as the suite has them.")
+
+    @field_validator("fail_on", "across", "verdict", mode="before")
+    @classmethod
+    def _split_at_commas(cls, given: Any) -> Any:
+        words = [given] if isinstance(given, str) else given
+        if isinstance(words, list) and all(isinstance(word, str) for word in words):
+            return [part.strip() for word in words for part in word.split(",") if part.strip()]
+        return given
+
+    @property
+    def names_a_reference(self) -> bool:
+        """Whether states are compared with one GPU, config, benchmark or axis value, so that one side is enough."""
+        return any(name is not None for name in (self.ref_device, self.ref_config, self.ref_benchmark, self.ref_axis))
+
+
+class Measurement(BaseModel):
+    center: float | None
+    noise: float | Literal["inf"] | None = Field(description="The spread within a run, as a fraction.")
+    runs: int
+    samples: int
+    state: str = Field(description="The id of the state in the side's newest run that has it.")
+
+
+class ComparedState(StateName):
+    suite: str
+    config: str
+    series: str
+    verdict: Verdict
+    reason: str = Field(description="A code; the comparison's `glossary` has it in words.")
+    cause: str | None = Field(None, description="A code for the likely cause, where the data shows one.")
+    note: str | None = Field(None, description="The error or skip message, or what would decide the verdict.")
+    change: float | None = Field(description="`cmp / ref - 1`, whichever direction is better.")
+    interval: tuple[float, float] | None = Field(description="The 95% interval of `change`.")
+    more_runs: int | None = Field(None, description="The further runs a side that would probably decide it.")
+    fails_gate: bool = False
+    finding: str | None = Field(None, description="A known finding that explains it, so that it fails no gate.")
+    reference: str | None = Field(None, description="In a speed-up table, what it is compared with.")
+    speedup: float | None = Field(None, description="In a speed-up table, how many times better than that it is.")
+    ref: Measurement | None
+    cmp: Measurement | None
+
+
+class VerdictCounts(BaseModel):
+    regression: int = 0
+    improvement: int = 0
+    same: int = 0
+    inconclusive: int = 0
+    unknown: int = 0
+    failed: int = 0
+    skipped: int = 0
+    added: int = 0
+    removed: int = 0
+    not_run: int = 0
+
+
+class Gate(BaseModel):
+    passed: bool
+    fail_on: list[Condition]
+    counts: dict[Condition, int] = Field(description="How often each condition is met, asked for or not.")
+
+
+class MetricInfo(BaseModel):
+    name: str
+    title: str
+    unit: str
+    more_is_better: bool
+
+
+class Side(BaseModel):
+    selector: str | None = Field(description="Null for a baseline that the service chose.")
+    description: str
+    runs: list[Run]
+    commits_back: int | None = Field(None, description="How far a chosen baseline lies behind the commit wanted.")
+
+
+class Difference(BaseModel):
+    """Something besides the code in which the sides differ."""
+
+    name: str
+    ref: list[str]
+    cmp: list[str]
+
+
+class BenchmarkChange(BaseModel):
+    """The geometric mean over a benchmark's compared states."""
+
+    program: str
+    benchmark: str
+    device: str | None
+    config: str
+    states: int
+    regressions: int
+    improvements: int
+    change: float | None
+    interval: tuple[float, float] | None
+
+
+class ChangeGroup(BaseModel):
+    """Changed states of one benchmark, with the axis values that they share."""
+
+    program: str
+    benchmark: str
+    device: str | None
+    verdict: Literal["regression", "improvement"]
+    description: str = Field(description="Such as `T=I64, Elements 2^24 and above: 12 states, 4 to 6% slower`.")
+    axis: list[str] = Field(description="The values of the `axis` filter that select these states.")
+    states: int
+    least: float
+    most: float
+
+
+class Comparison(BaseModel):
+    method: Literal["auto", "summary"]
+    kind: Literal["change", "speedup"]
+    metric: MetricInfo
+    project: str | None
+    url: str | None
+    headline: str
+    summary: VerdictCounts
+    gate: Gate
+    ref: Side
+    cmp: Side
+    history_runs: int = Field(description="Earlier runs of the baseline that informed the noise.")
+    notes: list[str]
+    differences: list[Difference]
+    crashes: list[RunCrash]
+    groups: list[ChangeGroup]
+    benchmarks: list[BenchmarkChange]
+    glossary: dict[str, str] = Field(description="The reason and cause codes of the listed states, in words.")
+    total: int = Field(description="The states that pass the filters, on all pages.")
+    next: str | None
+    states: list[ComparedState]

@@ -1,0 +1,34 @@
+"""Projects and their settings."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from benchyard.wire.common import Name, Submitted
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+WebAddress = Annotated[str, StringConstraints(max_length=500, pattern=r"^https?://[^\s\x00]+$")]
+
+
+class ThresholdRule(Submitted):
+    pattern: Name = Field(description="A glob, matched against `benchmark`, `program` and `program/benchmark`.")
+    min_change: Fraction | None = None
+    same_margin: Fraction | None = None
+
+
+class ProjectSettings(Submitted):
+    """As the body of a PATCH, only the fields that are given change."""
+
+    default_branch: Name = "main"
+    public: bool = Field(False, description="Anyone who reaches the server may read it.")
+    repository_url: WebAddress | None = Field(None, description="Commits link to `<repository_url>/commit/<sha>`.")
+    min_change: Fraction = 0.01
+    same_margin: Fraction = 0.025
+    thresholds: list[ThresholdRule] = Field(default_factory=list, max_length=200, description="The last match wins.")
+
+
+class Project(BaseModel):
+    name: str
+    created_at: datetime
+    settings: ProjectSettings
