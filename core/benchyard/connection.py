@@ -133,7 +133,7 @@ def _given(query: Query | None) -> dict[str, Any]:
     return {name: value for name, value in (query or {}).items() if value is not None}
 
 
-def _wait_before_retry(error: Exception) -> bool | float:
+def _wait_before_retry(error: BaseException) -> bool | float:
     if not isinstance(error, UnavailableError):
         return False
     return min(error.retry_after, _LONGEST_RETRY_AFTER) if error.retry_after else True

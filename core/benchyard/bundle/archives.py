@@ -104,7 +104,7 @@ class Unpacker:
         with tarfile.open(fileobj=stream, mode="r|", tarinfo=_CheckedHeader, errors="replace") as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
-                self._count_file()
+                self.count_file()
                 if member.isfile():
                     self._check_size(member.name, member.size)
                     yield member.name, cast(IO[bytes], tar.extractfile(member))
@@ -120,7 +120,7 @@ class Unpacker:
                 self._spend(len(chunk))
                 copy.write(chunk)
                 # Counted on the way, since ZipFile loads the whole directory at once.
-                self._count_file(chunk.count(b"PK\x01\x02"))
+                self.count_file(chunk.count(b"PK\x01\x02"))
             with zipfile.ZipFile(copy) as archive:
                 for member in archive.infolist():
                     if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -139,7 +139,7 @@ class Unpacker:
         if self._bytes > self._limits.unpacked_bytes:
             raise TooLargeError(f"The upload unpacks to more than the limit of {self._limits.unpacked_bytes:,} bytes.")
 
-    def _count_file(self, count: int = 1) -> None:
+    def count_file(self, count: int = 1) -> None:
         self._count += count
         if self._count > self._limits.files:
             raise TooLargeError(f"The upload holds more than the limit of {self._limits.files:,} files.")

@@ -98,7 +98,9 @@ class _Reading:
                 raise InvalidInputError(f"{path} {error}") from error
             self._refusals.append(f"{path} {error}")
             if named_json and isinstance(error, EmptyFileError):
-                self._run.crashes.append(RunCrash(path=path, program=self._given_name(path), message=self._refusals[-1]))
+                self._run.crashes.append(
+                    RunCrash(path=path, program=self._given_name(path), message=self._refusals[-1])
+                )
                 self._run.warnings.append(self._refusals[-1])
             elif named_json:
                 self._run.warnings.append(f"Passed over {path}, which {error}")
@@ -162,7 +164,9 @@ def _some(names: list[str]) -> str:
 def _find_manifest(files: FileSet) -> str | None:
     found = [path for path in files.entries if path == MANIFEST_NAME or path.endswith(f"/{MANIFEST_NAME}")]
     if len(found) > 1:
-        raise InvalidInputError(f"The upload holds several runs, each with a manifest: {_some(found)}. Send each alone.")
+        raise InvalidInputError(
+            f"The upload holds several runs, each with a manifest: {_some(found)}. Send each alone."
+        )
     return found[0] if found else None
 
 
@@ -175,7 +179,9 @@ def _read_manifest(files: FileSet, path: str | None) -> Manifest:
 
 def _describe(path: str, program: str, results: Results) -> RunFile:
     options = list(zip(results.argv, results.argv[1:], strict=False))
-    narrowed = (re.split(r"\s*[\[=]", value, maxsplit=1)[0].strip() for flag, value in options if flag in ("-a", "--axis"))
+    narrowed = (
+        re.split(r"\s*[\[=]", value, maxsplit=1)[0].strip() for flag, value in options if flag in ("-a", "--axis")
+    )
     return RunFile(
         path=path,
         program=program,

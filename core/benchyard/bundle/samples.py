@@ -66,7 +66,9 @@ def summary_columns(standard: NDArray[np.float64], status: NDArray[np.float64], 
     usable = np.where((status <= Status.UNMEASURED)[:, None], standard, np.nan)
     recorded = dict(zip(FIELDS, usable.T, strict=True)) | {"cpu_only": cpu_only.astype(np.float64)}
     return {STATUS_COLUMN: status} | {
-        name: recorded[name] if name in recorded else np.where(cpu_only, recorded[f"cpu_{name}"], recorded[f"gpu_{name}"])
+        name: recorded[name]
+        if name in recorded
+        else np.where(cpu_only, recorded[f"cpu_{name}"], recorded[f"gpu_{name}"])
         for name in SUMMARY_COLUMNS
     }
 
@@ -74,7 +76,9 @@ def summary_columns(standard: NDArray[np.float64], status: NDArray[np.float64], 
 def measure_columns(results: Results, samples: list[StateSamples]) -> Columns:
     status = np.array([state.status for state in results.states], dtype=np.float64)
     columns = summary_columns(results.standard, status, np.array([state.device is None for state in results.states]))
-    times = [_floats(pair.times) if keep else None for pair, keep in zip(samples, status == Status.MEASURED, strict=True)]
+    times = [
+        _floats(pair.times) if keep else None for pair, keep in zip(samples, status == Status.MEASURED, strict=True)
+    ]
     _drop_foreign_samples(times, columns["mean"], results)
     frequencies = [None if t is None else _floats(pair.frequencies) for pair, t in zip(samples, times, strict=True)]
     return columns | digest_samples(times, frequencies)
@@ -84,7 +88,9 @@ def _floats(content: bytes | None) -> NDArray[np.float32] | None:
     return np.frombuffer(content, "<f4") if content else None
 
 
-def _drop_foreign_samples(times: list[NDArray[np.float32] | None], means: NDArray[np.float64], results: Results) -> None:
+def _drop_foreign_samples(
+    times: list[NDArray[np.float32] | None], means: NDArray[np.float64], results: Results
+) -> None:
     """A later run overwrites the sidecars of a JSON file that was renamed without them."""
     with np.errstate(all="ignore"):
         found = np.array([np.nan if t is None else t.sum(dtype=np.float64) / len(t) for t in times])

@@ -80,7 +80,7 @@ class Presence:
     position: Indices
 
     def note(self, row: int) -> str | None:
-        return self.tables[self.table[row]].notes().get(int(self.position[row]))
+        return self.tables[int(self.table[row])].notes().get(int(self.position[row]))
 
 
 def find_presence(tables: Sequence[RunTable], series: Indices) -> Presence:

@@ -41,7 +41,7 @@ _GLOSSARY = OUTCOME_REASONS | REASONS | CAUSES
 def answer(evaluation: Evaluation, offset: int = 0, limit: int | None = None) -> Comparison:
     question = evaluation.question
     rows = filtered_rows(evaluation)
-    counts = VerdictCounts(**Counter(evaluation.verdicts[row] for row in rows))
+    counts = VerdictCounts.model_validate(Counter(evaluation.verdicts[row] for row in rows))
     listed = listed_rows(evaluation, rows)
     end = len(listed) if limit is None else offset + limit
     states = compared_states(evaluation, listed[offset:end])
@@ -94,7 +94,7 @@ def listed_rows(evaluation: Evaluation, rows: Sequence[int]) -> Sequence[int]:
     rank = {verdict: index for index, verdict in enumerate(VERDICTS)}
     with np.errstate(all="ignore"):
         size = np.nan_to_num(np.abs(np.log1p(evaluation.judgement.change[chosen])))
-    ordered: list[int] = chosen[np.lexsort((-size, [rank[evaluation.verdicts[row]] for row in rows]))].tolist()
+    ordered: list[int] = chosen[np.lexsort((-size, np.array([rank[evaluation.verdicts[row]] for row in rows])))].tolist()
     return ordered
 
 

@@ -19,7 +19,9 @@ def name_matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def device_matches(device: str | None, wanted: str) -> bool:
-    return wanted.casefold() == "cpu" if device is None else wanted.casefold().removeprefix("nvidia ") in device.casefold()
+    return (
+        wanted.casefold() == "cpu" if device is None else wanted.casefold().removeprefix("nvidia ") in device.casefold()
+    )
 
 
 def axis_matches(series: Series, axis: str, wanted: Iterable[AxisValue]) -> bool:

@@ -38,7 +38,8 @@ def _has_old_states(states: Any) -> bool:
 
 def modernize(tree: Tree) -> Tree:
     benchmarks = [
-        benchmark | {"axes": _listed(benchmark.get("axes")), "states": [_state(s) for s in _listed(benchmark["states"])]}
+        benchmark
+        | {"axes": _listed(benchmark.get("axes")), "states": [_state(s) for s in _listed(benchmark["states"])]}
         for benchmark in tree["benchmarks"]
     ]
     modern = tree | {"benchmarks": benchmarks}

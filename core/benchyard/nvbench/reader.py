@@ -139,7 +139,7 @@ def _status(entry: document.State, summaries: Summaries, *, cpu_only: bool) -> t
 
 def _mark_interruption(results: Results) -> None:
     """After Ctrl-C, cuda-bench 0.3 skips the later states, and 0.2 leaves them without summaries."""
-    blank = np.isnan(results.standard).all(axis=1) & [state.status is Status.UNMEASURED for state in results.states]
+    blank = np.isnan(results.standard).all(axis=1) & np.array([s.status is Status.UNMEASURED for s in results.states])
     blank_tail = sum(1 for _ in itertools.takewhile(bool, blank[::-1]))
     said_so = any(
         state.status is Status.INTERRUPTED or (state.note or "").startswith(_INTERRUPT_PREFIX)

@@ -68,3 +68,10 @@ def explain_validation(errors: Iterable[Mapping[str, Any]]) -> str:
         shown = f" (got {str(given)[:80]!r})" if isinstance(given, str | int | float) else ""
         sentences.append(f"`{place}`: {message}{shown}." if place else f"{message}.")
     return " ".join(sentences)
+
+
+def without_blanks(given: Any) -> Any:
+    """Forms send empty fields, and CI scripts pass unset variables, as `tag=`."""
+    if not isinstance(given, dict):
+        return given
+    return {name: value for name, value in given.items() if value not in ("", [""])}

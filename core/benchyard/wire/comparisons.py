@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, Field, StringConstraints, field_validator
+from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 
-from benchyard.wire.common import Submitted, Text
+from benchyard.wire.common import Submitted, Text, without_blanks
 from benchyard.wire.projects import Fraction
 from benchyard.wire.runs import Run, RunCrash, StateName
 
@@ -32,7 +32,9 @@ class CompareOptions(StateFilter):
     metric: Text = Field(
         "time", description="`time`, `batch_time`, `cpu_time`, `bandwidth`, `item_rate`, `cycles`, or a summary's tag."
     )
-    better: Literal["more", "less"] | None = Field(None, description="For a custom summary; its hint decides otherwise.")
+    better: Literal["more", "less"] | None = Field(
+        None, description="For a custom summary; its hint decides otherwise."
+    )
     min_change: Fraction | None = None
     same_margin: Fraction | None = None
     fail_on: list[Condition] = Field(["regression", "failed"], description="What fails the gate.")
@@ -56,6 +58,25 @@ class CompareOptions(StateFilter):
     def names_a_reference(self) -> bool:
         """Whether states are compared with one GPU, config, benchmark or axis value, so that one side is enough."""
         return any(name is not None for name in (self.ref_device, self.ref_config, self.ref_benchmark, self.ref_axis))
+
+
+class CompareQuery(CompareOptions):
+    """The query parameters of `GET /compare`."""
+
+    ref: Text | None = Field(None, description="Run ids, a commit, branch, tag or label. By default, `cmp`'s baseline.")
+    cmp: Text | None = Field(None, description="Run ids, a commit, branch, tag or label.")
+    job: Text | None = Field(None, description="A job's id, which stands for both sides.")
+    project: Text | None = Field(None, description="Where names are looked up. By default, the other side's.")
+    suite: Text | None = Field(None, description="Narrows the runs that a commit, branch, tag or label stands for.")
+    config: Text | None = Field(None, description="Likewise.")
+    format: Literal["html", "json", "md", "csv", "junit"] | None = Field(None, description="By default, by `Accept`.")
+    limit: int | None = Field(None, ge=1, le=1000, description="By default, every state is listed.")
+    cursor: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        return without_blanks(given)
 
 
 class Measurement(BaseModel):

@@ -73,6 +73,19 @@ class RunDetail(Run):
     conditions: dict[str, int | float | str]
 
 
+class RunFilter(BaseModel):
+    project: str | None = None
+    suite: str | None = None
+    config: str | None = None
+    commit: str | None = Field(None, description="A commit or its prefix.")
+    branch: str | None = None
+    tag: str | None = None
+    pull_request: str | None = None
+    machine: str | None = None
+    label: str | None = Field(None, description="`key=value`.")
+    job: str | None = None
+
+
 class Exclusion(Submitted):
     reason: Text = Field("excluded", min_length=1)
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 
-from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text
+from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text, without_blanks
 
 MANIFEST_NAME = "benchyard.json"
 
@@ -37,10 +37,7 @@ class UploadFields(Submitted):
     @model_validator(mode="before")
     @classmethod
     def _drop_blanks(cls, given: Any) -> Any:
-        # CI scripts pass unset variables as `tag=`.
-        if isinstance(given, dict):
-            return {name: value for name, value in given.items() if value != ""}
-        return given
+        return without_blanks(given)
 
     @field_validator("committed_at", mode="before")
     @classmethod

@@ -1,0 +1,1 @@
+"""The `benchyard` command, and what all three commands share."""

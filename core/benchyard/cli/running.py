@@ -1,0 +1,42 @@
+"""Runs a command so that an error is one clear message and exit status 2."""
+
+import os
+import sys
+import traceback
+
+import typer
+from pydantic import ValidationError
+
+from benchyard.errors import BenchyardError
+from benchyard.reports.cells import one_line
+from benchyard.wire.common import explain_validation
+
+GATE_FAILED = 1
+ERROR = 2
+
+
+def new_app() -> typer.Typer:
+    # Typer's own tracebacks would print local variables, tokens among them.
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def run_app(app: typer.Typer) -> None:
+    try:
+        app()
+    except BenchyardError as error:
+        _fail(str(error))
+    except ValidationError as error:
+        _fail(explain_validation(error.errors()))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(ERROR)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except Exception:  # noqa: BLE001 - Python's own status, 1, would read as a failed gate
+        traceback.print_exc()
+        sys.exit(ERROR)
+
+
+def _fail(message: str) -> None:
+    print("Error:", "\n".join(map(one_line, message.splitlines())), file=sys.stderr)
+    sys.exit(ERROR)

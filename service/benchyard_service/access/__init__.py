@@ -1,0 +1,1 @@
+"""Who may do what: tokens, roles, browser sessions and the loopback pass."""

@@ -1,0 +1,81 @@
+"""The `bench-server` command."""
+
+import gc
+import socket
+import sys
+from typing import Annotated
+
+import typer
+import uvicorn
+
+from benchyard.cli.running import new_app, run_app
+from benchyard.errors import InvalidInputError
+from benchyard_service.access.callers import FIRST_TOKEN_ADVICE
+from benchyard_service.access.commands import token_app
+from benchyard_service.access.origins import is_loopback
+from benchyard_service.access.tokens import any_token_exists
+from benchyard_service.app import create_app, open_service
+from benchyard_service.command_options import DatabaseOption, read_settings
+from benchyard_service.demo.loading import DEMO_FILE, load_demo
+from benchyard_service.feature import Service
+from benchyard_service.settings import data_folder
+
+app = new_app()
+app.add_typer(token_app, name="token")
+
+
+@app.callback(invoke_without_command=True)
+def serve(
+    context: typer.Context,
+    host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, typer.Option(help="0 picks a free one.", show_default="8000")] = None,
+    database: DatabaseOption = None,
+    public_url: Annotated[str | None, typer.Option(help="The address that people reach it at, for links.")] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Serve recorded H100 runs from a separate database.")] = False,
+) -> None:
+    """Migrate the database, then serve Benchyard. The subcommands do administration."""
+    context.obj = database or (str(data_folder() / DEMO_FILE) if demo else None)
+    if context.invoked_subcommand:
+        return
+    settings = read_settings(database=context.obj, host=host, port=port, public_url=public_url)
+    listener = _listen(settings.host, settings.port)
+    service = open_service(settings)
+    url = settings.public_url or _url_of(listener)
+    tour = load_demo(service, url) if demo else []
+    print(f"Benchyard is at {url}", *tour, *_access_advice(service), sep="\n", flush=True)
+    _run(service, listener)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot listen on {host} port {port}: {error.strerror}. Try --port.") from error
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _access_advice(service: Service) -> list[str]:
+    with service.database.reading() as session:
+        if is_loopback(service.settings.host) or any_token_exists(session):
+            return []
+    return [f"On this address every request needs a token, and there is none yet. {FIRST_TOKEN_ADVICE}"]
+
+
+def _run(service: Service, listener: socket.socket) -> None:
+    application = create_app(service)
+    # An upload's thread would otherwise keep other requests waiting 5 ms at each of their queries.
+    sys.setswitchinterval(0.001)
+    # Large requests allocate many objects that all live on, and each collection would walk them again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(application, log_level="warning", server_header=False, timeout_graceful_shutdown=30)
+    uvicorn.Server(config).run([listener])
+
+
+def main() -> None:
+    run_app(app)

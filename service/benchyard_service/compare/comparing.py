@@ -1,0 +1,97 @@
+"""Answers a comparison's query from the database."""
+
+from urllib.parse import urlencode
+
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.answer import answer
+from benchyard.comparison.engine import Evaluation, Question, evaluate
+from benchyard.errors import InvalidInputError, NotFoundError
+from benchyard.wire.comparisons import CompareOptions, CompareQuery, Comparison
+from benchyard_service.access.permissions import Access
+from benchyard_service.compare.baseline import find_baseline, find_history
+from benchyard_service.compare.selection import JobSides, Selection, short
+from benchyard_service.compare.selectors import Names, named_runs
+from benchyard_service.history.known import known_changes
+from benchyard_service.jobs.comparing import job_sides
+from benchyard_service.paging import parse_cursor
+from benchyard_service.runs.loading import load_tables
+from benchyard_service.runs.series import load_catalog
+
+
+def compare(session: Session, access: Access, query: CompareQuery, base_url: str) -> Comparison:
+    return present(evaluate_query(session, access, query, base_url), query, base_url)
+
+
+def present(evaluation: Evaluation, query: CompareQuery, base_url: str) -> Comparison:
+    comparison = answer(evaluation, parse_cursor(query.cursor) or 0, query.limit)
+    comparison.project = comparison.cmp.runs[-1].project
+    asked = query.model_dump(exclude_defaults=True, exclude={"format", "limit", "cursor", "order"})
+    comparison.url = f"{base_url}/compare?{urlencode(asked, doseq=True)}"
+    return comparison
+
+
+def evaluate_query(session: Session, access: Access, query: CompareQuery, base_url: str | None = None) -> Evaluation:
+    """Keep the session open for as long as the evaluation is used: its columns load on demand."""
+    if query.job is None:
+        return evaluate_sides(session, *_choose_sides(session, access, query), query, base_url)
+    if query.ref or query.cmp:
+        raise InvalidInputError("`job` stands for both sides, so leave out `ref` and `cmp`.")
+    sides = job_sides(session, access, query.job)
+    return evaluate_sides(session, *job_selections(query.job, sides), query, base_url, sides.looks)
+
+
+def job_selections(job_id: str, sides: JobSides) -> tuple[Selection, Selection]:
+    ref, cmp = (Selection(f"job:{job_id}", f"commit {short(runs[-1].point)}", runs) for runs in (sides.ref, sides.cmp))
+    return ref, cmp
+
+
+def evaluate_sides(
+    session: Session,
+    ref: Selection,
+    cmp: Selection,
+    options: CompareOptions,
+    base_url: str | None = None,
+    looks: int = 1,
+) -> Evaluation:
+    ref_tables, cmp_tables = ref.tables(session, base_url), cmp.tables(session, base_url)
+    # A reference's history says nothing about the other benchmarks or GPUs that it is compared with.
+    uses_history = options.method == "auto" and not (options.names_a_reference or options.across)
+    question = Question(
+        ref=ref_tables,
+        cmp=cmp_tables,
+        catalog=load_catalog(session, [*ref_tables.series(), *cmp_tables.series()]),
+        options=options,
+        history=load_tables(session, find_history(session, ref, cmp)) if uses_history else (),
+        settings=cmp.runs[-1].project.settings,
+        looks=looks,
+        known=known_changes(session, ref.runs, cmp.runs) if ref.runs else {},
+        notes=[*ref.notes, *cmp.notes],
+    )
+    return evaluate(question)
+
+
+def _choose_sides(session: Session, access: Access, query: CompareQuery) -> tuple[Selection, Selection]:
+    selector = query.cmp or (query.ref if query.names_a_reference else None)
+    if selector is None:
+        raise InvalidInputError("Name `cmp`: run ids, or with `project` a commit, branch, tag or label.")
+    by_id = {word: named_runs(session, access, word) for word in (query.ref, selector) if word}
+    named = next((selection for selection in by_id.values() if selection), None)
+    project_name = query.project or (named.runs[-1].project.name if named else "default")
+
+    def choose(word: str) -> Selection:
+        if selection := by_id[word]:
+            return selection
+        try:
+            project = access.project(session, project_name)
+        except NotFoundError as error:
+            if query.project:
+                raise
+            advice = "A commit, branch, tag or label also needs `project`."
+            raise NotFoundError(f"There is no run {word!r}. {advice}") from error
+        return Names(session, project, query.suite, query.config).resolve(word)
+
+    cmp = choose(selector)
+    if query.ref:
+        return choose(query.ref), cmp
+    return cmp if query.names_a_reference else find_baseline(session, cmp.runs), cmp

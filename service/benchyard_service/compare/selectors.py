@@ -1,0 +1,134 @@
+"""Turns the words of `ref` and `cmp` into runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from benchyard.errors import InvalidInputError, NotFoundError
+from benchyard_service.access.permissions import Access
+from benchyard_service.compare.selection import FURTHEST_COMMITS, NewestOfEachSeries, Selection, runs_along, short
+from benchyard_service.projects.lineage import lineage, on_branch
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.describing import find_run
+from benchyard_service.runs.tables import RunLabelRow, RunRow
+
+KINDS = ("run", "commit", "branch", "tag", "label")
+_SHORTEST_PREFIX = 4
+_MOST_NAMED_RUNS = 1000
+
+
+def split_kind(selector: str) -> tuple[str | None, str]:
+    kind, colon, word = selector.strip().partition(":")
+    return (kind, word) if colon and kind in KINDS else (None, selector.strip())
+
+
+def named_runs(session: Session, access: Access, selector: str) -> Selection | None:
+    """None where the selector is not a list of run ids."""
+    kind, word = split_kind(selector)
+    ids = list(dict.fromkeys(part.strip().removeprefix("run:") for part in word.split(",") if part.strip()))
+    if kind not in (None, "run") or not 0 < len(ids) <= _MOST_NAMED_RUNS:
+        return None
+    query = select(RunRow).where(RunRow.public_id.in_(ids), access.may_read(RunRow.project_id))
+    runs = sorted(session.scalars(query), key=lambda run: run.id)
+    if not runs and kind is None:
+        return None
+    for missing in set(ids) - {run.public_id for run in runs}:
+        find_run(session, access, missing)
+    description = f"run {ids[0]}" if len(ids) == 1 else f"{len(ids)} runs"
+    points = {(run.commit, run.dirty) for run in runs}
+    if len(points) == 1 and runs[0].commit:
+        description += f" of {short(runs[0].commit)}"
+    return Selection(selector, description, runs, named_directly=True)
+
+
+@dataclass(frozen=True)
+class Names:
+    """Looks commits, branches, tags and labels up in one project."""
+
+    session: Session
+    project: ProjectRow
+    suite: str | None = None
+    config: str | None = None
+
+    def resolve(self, selector: str) -> Selection:
+        kind, word = split_kind(selector)
+        finders: dict[str, Callable[[str, str], Selection | None]] = {
+            "commit": self._commit,
+            "branch": self._branch,
+            "tag": self._tag,
+            "label": self._label,
+        }
+        found = {name: find(selector, word) for name, find in finders.items() if kind in (None, name)}
+        matches = {name: selection for name, selection in found.items() if selection and selection.runs}
+        if len(matches) > 1:
+            choices = " or ".join(f"{name}:{word}" for name in matches)
+            raise InvalidInputError(f"{word!r} is ambiguous in the project {self.project.name!r}: say {choices}.")
+        if not matches:
+            raise NotFoundError(self._explain_no_match(kind, word))
+        return next(iter(matches.values()))
+
+    @property
+    def _wanted(self) -> list[ColumnElement[bool]]:
+        narrowed = ((RunRow.suite, self.suite), (RunRow.config, self.config))
+        return [RunRow.project_id == self.project.id, *(column == name for column, name in narrowed if name)]
+
+    def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRow]:
+        query = select(RunRow).where(*self._wanted, RunRow.excluded.is_(None), *conditions)
+        return sorted(self.session.scalars(query), key=lambda run: run.id)
+
+    def _runs_of_point(self, point: str) -> list[RunRow]:
+        """Reruns of what looked odd would bias a commit, so they count only where nothing else does."""
+        runs = self._runs(RunRow.point == point, RunRow.dirty.is_(None))
+        return [run for run in runs if run.is_evidence] or runs
+
+    def _commit(self, selector: str, word: str) -> Selection | None:
+        if runs := self._runs_of_point(word):
+            return Selection(selector, f"commit {short(word)}", runs)
+        if len(word) < _SHORTEST_PREFIX:
+            return None
+        starts = RunRow.commit.startswith(word, autoescape=True) | RunRow.commit.startswith(word.lower(), autoescape=True)
+        query = select(RunRow.point).where(*self._wanted, starts, RunRow.dirty.is_(None)).distinct().limit(5)
+        commits = sorted(self.session.scalars(query))
+        if len(commits) > 1:
+            raise InvalidInputError(f"{word!r} is ambiguous: it starts the commits {', '.join(commits)}.")
+        return Selection(selector, f"commit {short(commits[0])}", self._runs_of_point(commits[0])) if commits else None
+
+    def _tag(self, selector: str, word: str) -> Selection | None:
+        tagged = self._runs(RunRow.tag == word, RunRow.dirty.is_(None))
+        return Selection(selector, f"tag {word}", self._runs_of_point(tagged[-1].point)) if tagged else None
+
+    def _label(self, selector: str, word: str) -> Selection | None:
+        """Runs of the same code are repeats; where the label has moved on, each series takes its newest."""
+        labelled = self._runs(RunRow.id.in_(select(RunLabelRow.run_id).where(RunLabelRow.label == word)))
+        of_code: dict[tuple[str | None, str | None], list[RunRow]] = {}
+        for run in reversed(labelled):
+            of_code.setdefault((run.commit, run.dirty), []).insert(0, run)
+        newest = NewestOfEachSeries(self.session)
+        for runs in of_code.values():
+            newest.offer(runs)
+        return Selection(selector, f"label {word}", newest.runs, only=newest.only)
+
+    def _branch(self, selector: str, word: str) -> Selection | None:
+        own = (*self._wanted, on_branch(self.project, word), RunRow.is_evidence)
+        recent = select(RunRow.series_digest).where(*own).order_by(RunRow.ordered_at.desc()).limit(20 * FURTHEST_COMMITS)
+        digests = set(self.session.scalars(select(recent.subquery()).distinct()))
+        if not digests:
+            return None
+        newest = NewestOfEachSeries(self.session)
+        for _, runs in runs_along(self.session, lineage(self.session, self.project, word), *own):
+            newest.offer(runs)
+            if digests <= newest.digests:
+                break
+        at = f" at {short(newest.runs[-1].point)}" if newest.runs else ""
+        return Selection(selector, f"branch {word}{at}", newest.runs, only=newest.only)
+
+    def _explain_no_match(self, kind: str | None, word: str) -> str:
+        others: Sequence[RunRow] = self.session.scalars(
+            select(RunRow).where(RunRow.project_id == self.project.id, RunRow.point == word).limit(1)
+        ).all()
+        if others:
+            return f"The commit {word} has only runs that are dirty, excluded, or of another suite or config."
+        what = kind or "run, commit, branch, tag or label"
+        return f"No measured {what} matches {word!r} in the project {self.project.name!r}."

@@ -1,0 +1,1 @@
+"""Recorded H100 runs to look at without a GPU."""

@@ -1,0 +1,100 @@
+"""Loads the demo: real H100 measurements with planted changes, under invented commits."""
+
+import hashlib
+import io
+import tarfile
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from benchyard.packing import pack_files
+from benchyard.wire.uploads import CommitRecord, UploadFields
+from benchyard_service.access.permissions import SERVER
+from benchyard_service.feature import Service
+from benchyard_service.projects.store import ensure_project, record_commits
+from benchyard_service.runs.storing import store_upload
+
+DEMO_FILE = "demo.db"
+PROJECT = "demo"
+_START = datetime(2026, 9, 1, 9, tzinfo=UTC)
+_ENVIRONMENT = {"machine": "demo-host", "gpu_uuid": "GPU-demo", "driver": "580.178.04"}
+
+
+class _Commit(NamedTuple):
+    recording: str
+    """Its folder in the archive. Recordings whose names start alike ran the same code."""
+    subject: str
+    tag: str | None = None
+
+
+_MAIN = (
+    _Commit("v0-00", "Release 1.0", tag="v1.0"),
+    _Commit("v0-01", "Document the scan operators"),
+    _Commit("v0-02", "Fix a warning under GCC 15"),
+    _Commit("v0-03", "Test empty inputs"),
+    _Commit("v0-04", "Rename the tuning headers"),
+    _Commit("v0-05", "Update the CI images"),
+    _Commit("v0-06", "Drop an unused include"),
+    _Commit("v1-00", "Check bounds in reduce and the sorts"),
+    _Commit("v1-01", "Add an example for select"),
+    _Commit("v1-02", "Tidy the build presets"),
+    _Commit("v1-03", "Fix a typo in an error message"),
+    _Commit("v1-04", "Release 1.1", tag="v1.1"),
+    _Commit("v1-05", "Test 64-bit offsets"),
+    _Commit("v2-00", "Rework the tile loader"),
+    _Commit("v2-01", "Explain the tile sizes"),
+    _Commit("v2-02", "Require CMake 3.30"),
+    _Commit("v2-03", "Format the sources"),
+    _Commit("v2-04", "Speed up the test build"),
+    _Commit("v2-05", "Link the guide from the README"),
+)
+_PROPOSALS = {
+    "stable-select": ("41", _Commit("v3-00", "Keep the order of selected items")),
+    "fix-comments": ("42", _Commit("v2-06", "Correct three comments")),
+}
+
+
+def load_demo(service: Service, base_url: str) -> list[str]:
+    """Harmless to repeat. Returns lines that say where to look."""
+    recordings = _recordings()
+    parent = None
+    for day, commit in enumerate(_MAIN):
+        parent = _store(service, recordings[commit.recording], commit, day, parent=parent, branch="main")
+    for branch, (number, commit) in _PROPOSALS.items():
+        where = {"parent": parent, "merge_base": parent, "branch": branch, "pull_request": number}
+        _store(service, recordings[commit.recording], commit, len(_MAIN), **where)
+
+    def link(**sides: str) -> str:
+        return f"{base_url}/compare?{urlencode({'project': PROJECT} | sides)}"
+
+    return [
+        "The demo holds real H100 measurements with planted changes, under invented commits.",
+        f"  A pull request that is slower: {link(cmp='stable-select')}",
+        f"  One that changes nothing:      {link(cmp='fix-comments')}",
+        f"  From release 1.0 to main:      {link(ref='v1.0', cmp='main')}",
+    ]
+
+
+def _recordings() -> dict[str, dict[str, bytes]]:
+    recordings: dict[str, dict[str, bytes]] = defaultdict(dict)
+    with (files(__package__) / "h100.tar.xz").open("rb") as packed, tarfile.open(fileobj=packed, mode="r|xz") as tar:
+        for member in tar:
+            if content := tar.extractfile(member):
+                recording, _, path = member.name.partition("/")
+                recordings[recording][path] = content.read()
+    return recordings
+
+
+def _store(service: Service, recording: dict[str, bytes], commit: _Commit, day: int, **where: str | None) -> str:
+    sha = hashlib.sha1(commit.subject.encode(), usedforsecurity=False).hexdigest()
+    identity = {"commit": sha, "committed_at": _START + timedelta(days=day)}
+    fields = {"project": PROJECT, "suite": "kernels", "tag": commit.tag, "whole_suite": True}
+    body = io.BytesIO()
+    pack_files(recording, body)
+    with service.database.writing() as session:
+        record = CommitRecord.model_validate(identity | {"parent": where["parent"], "subject": commit.subject})
+        record_commits(session, ensure_project(session, PROJECT), [record])
+    store_upload(service, SERVER, body, UploadFields.model_validate(fields | identity | _ENVIRONMENT | where))
+    return sha

@@ -1,0 +1,1 @@
+"""Series over time: their steps, and the findings that people triage."""

@@ -1,0 +1,1 @@
+"""Messages to webhooks, Slack and GitHub."""

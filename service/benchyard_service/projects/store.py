@@ -1,0 +1,60 @@
+"""Creates projects, changes their settings and records their commits."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from benchyard.wire.projects import Project, ProjectSettings
+from benchyard.wire.uploads import CommitRecord
+from benchyard_service.database import upsert
+from benchyard_service.projects.tables import CommitRow, ProjectRow
+from benchyard_service.runs.tables import RunRow
+from benchyard_service.schema import now
+
+
+def ensure_project(session: Session, name: str) -> ProjectRow:
+    query = select(ProjectRow).where(ProjectRow.name == name)
+    if project := session.scalar(query):
+        return project
+    defaults = ProjectSettings()
+    fields = {"public": defaults.public, "default_branch": defaults.default_branch, "other_settings": {}}
+    session.execute(upsert(session, ProjectRow).values(name=name, created_at=now(), **fields).on_conflict_do_nothing())
+    return session.scalars(query).one()
+
+
+def lock_project(session: Session, project_id: int) -> None:
+    """Makes a project's writers take turns until the transaction ends. SQLite's writers always do."""
+    session.execute(select(ProjectRow.id).where(ProjectRow.id == project_id).with_for_update(key_share=True))
+
+
+def describe_project(project: ProjectRow) -> Project:
+    return Project(name=project.name, created_at=project.created_at, settings=project.settings)
+
+
+def change_settings(project: ProjectRow, changes: ProjectSettings) -> None:
+    given = changes.model_dump(mode="json", exclude_unset=True)
+    project.public = given.pop("public", project.public)
+    project.default_branch = given.pop("default_branch", project.default_branch)
+    project.other_settings = project.other_settings | given
+
+
+def record_commits(session: Session, project: ProjectRow, records: Sequence[CommitRecord]) -> dict[str, CommitRow]:
+    """Adds what is new, and keeps what is known: a commit's parent and time never change."""
+    lock_project(session, project.id)
+    named = CommitRow.sha.in_([record.commit for record in records])
+    commits = {row.sha: row for row in session.scalars(select(CommitRow).where(CommitRow.project_id == project.id, named))}
+    for record in records:
+        commit = commits.get(record.commit)
+        if commit is None:
+            commit = commits[record.commit] = CommitRow(project_id=project.id, sha=record.commit)
+            commit.committed_at, commit.ordered_at = record.committed_at, record.committed_at or now()
+            session.add(commit)
+        elif record.committed_at and not commit.committed_at:
+            commit.committed_at = commit.ordered_at = record.committed_at
+            of_commit = (RunRow.project_id == project.id, RunRow.point == commit.sha)
+            session.execute(update(RunRow).where(*of_commit).values(ordered_at=commit.ordered_at))
+        commit.parent = commit.parent or (record.parent if record.parent != record.commit else None)
+        commit.subject = commit.subject or record.subject
+    session.flush()
+    return commits

@@ -1,0 +1,1 @@
+"""Uploads, and the runs, states and samples that they leave."""

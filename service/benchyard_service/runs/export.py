@@ -1,0 +1,97 @@
+"""Gives a run back as the files that were uploaded."""
+
+import itertools
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from benchyard.nvbench.sidecars import FOLDER_SUFFIXES, stays_inside
+from benchyard.nvbench.tags import FREQUENCIES_HINT, TIMES_HINT
+from benchyard.wire.uploads import MANIFEST_NAME, Manifest
+from benchyard_service.database import Database
+from benchyard_service.runs.blobs import expand_document, expand_samples
+from benchyard_service.runs.tables import DocumentRow, RunDetailRow, RunRow, SamplesRow, StateRow
+
+
+def export_tar(database: Database, run: RunRow) -> Iterator[bytes]:
+    """A chunk per JSON file. No transaction stays open while a slow client reads."""
+    with database.reading() as session:
+        details = session.get_one(RunDetailRow, run.id)
+    modified, taken, first = run.uploaded_at.timestamp(), set[str](), 0
+    paths = [_as_json_name(file["path"], details) for file in details.files]
+    for index, (path, file) in enumerate(zip(paths, details.files, strict=True)):
+        with database.reading() as session:
+            members = _file_members(session, run, index, path, range(first, first + file["states"]), taken)
+        first += file["states"]
+        taken.update(members)
+        yield b"".join(_member(name, content, modified) for name, content in members.items())
+    for crash in details.crashes:
+        if "path" in crash:
+            yield _member(crash["path"], b"", modified)
+    if details.manifest:
+        programs = {path: file["program"] for path, file in zip(paths, details.files, strict=True)}
+        manifest = Manifest(**details.manifest | {"programs": details.manifest.get("programs", {}) | programs})
+        yield _member(MANIFEST_NAME, manifest.model_dump_json(indent=2).encode(), modified)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _as_json_name(path: str, details: RunDetailRow) -> str:
+    """Results that came as captured output are plain JSON now."""
+    if path.lower().endswith(".json") or any(file["path"] == f"{path}.json" for file in details.files):
+        return path
+    return f"{path}.json"
+
+
+def _file_members(
+    session: Session, run: RunRow, index: int, path: str, positions: range, taken: set[str]
+) -> dict[str, bytes]:
+    text = expand_document(session.get_one(DocumentRow, (run.id, index)).content)
+    stored = session.execute(
+        select(StateRow.benchmark_index, StateRow.state_index, SamplesRow.times, SamplesRow.frequencies)
+        .join(SamplesRow)
+        .where(StateRow.run_id == run.id, StateRow.position.between(positions.start, positions.stop - 1))
+        .order_by(StateRow.position)
+    ).all()
+    document = msgspec.json.decode(text) if stored else None
+    sidecars: dict[str, bytes] = {}
+    renamed = False
+    for benchmark_index, state_index, *blobs in stored:
+        for hint, blob in zip((TIMES_HINT, FREQUENCIES_HINT), blobs, strict=True):
+            named = _filename_field(document, benchmark_index, state_index, hint) if blob is not None else None
+            if named is None or blob is None:
+                continue
+            for name in _names_for(str(named["value"]), path, hint):
+                target = posixpath.join(posixpath.dirname(path), name)
+                if target not in taken and target not in sidecars:
+                    renamed |= name != named["value"]
+                    named["value"], sidecars[target] = name, expand_samples(blob)
+                    break
+    return {path: msgspec.json.format(msgspec.json.encode(document)) + b"\n" if renamed else text} | sidecars
+
+
+def _filename_field(document: Any, benchmark_index: int, state_index: int, hint: str) -> dict[str, Any] | None:
+    states = document["benchmarks"][benchmark_index]["states"]
+    summaries = states[state_index]["summaries"] if isinstance(states, list) else ()
+    fields = (field for summary in summaries if summary.get("hint") == hint for field in summary.get("data") or ())
+    return next((field for field in fields if field["name"] == "filename"), None)
+
+
+def _names_for(recorded: str, path: str, hint: str) -> Iterator[str]:
+    """The recorded name where it can resolve beside the file; else one that NVBench might have given."""
+    if stays_inside(recorded) and recorded.endswith(".bin"):
+        yield recorded
+    folder = posixpath.basename(path) + FOLDER_SUFFIXES[hint]
+    if stays_inside(last := recorded.replace("\\", "/").rpartition("/")[2]) and last.endswith(".bin"):
+        yield f"{folder}/{last}"
+    yield from (f"{folder}/{number}.bin" for number in itertools.count())
+
+
+def _member(name: str, content: bytes, modified: float) -> bytes:
+    header = tarfile.TarInfo(name)
+    header.size, header.mtime = len(content), int(modified)
+    return header.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE)

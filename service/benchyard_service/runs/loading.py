@@ -1,0 +1,79 @@
+"""Stored runs as the tables that comparisons and histories take. No sample or document is read."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.tables import ABSENT, Coverage, CustomColumn, RunTable, custom_column
+from benchyard.stats.arrays import Indices
+from benchyard.stats.evidence import Floats
+from benchyard.wire.runs import RunCrash, RunFile
+from benchyard.wire.uploads import Scope
+from benchyard_service.database import in_batches
+from benchyard_service.runs.describing import describe_run
+from benchyard_service.runs.series import renames
+from benchyard_service.runs.tables import ColumnRow, RunDetailRow, RunRow, StateRow
+
+SERIES_COLUMN = "series"
+
+
+def load_tables(session: Session, runs: Sequence[RunRow], base_url: str | None = None) -> list[RunTable]:
+    """Each column is fetched on first use, for all the runs in one query; keep the session open until then."""
+    if not runs:
+        return []
+
+    @cache
+    def blobs(name: str) -> dict[int, bytes]:
+        query = select(ColumnRow.run_id, ColumnRow.content).where(ColumnRow.name == name)
+        batches = in_batches(run.id for run in runs)
+        results = (session.connection().execute(query.where(ColumnRow.run_id.in_(batch))) for batch in batches)
+        return {run_id: content for result in results for run_id, content in result}
+
+    def column(run: RunRow, name: str) -> Floats:
+        content = blobs(name).get(run.id)
+        return np.full(run.states, np.nan) if content is None else np.frombuffer(content, "<f8")
+
+    renamed = renames(session)
+    return [
+        RunTable(
+            run=describe_run(run, base_url),
+            series=_follow_renames(np.frombuffer(blobs(SERIES_COLUMN).get(run.id, b""), "<i8"), renamed),
+            column=partial(column, run),
+            custom=cache(partial(_custom, session, run)),
+            notes=cache(partial(_notes, session, run)),
+            coverage=cache(partial(_coverage, session, run)),
+        )
+        for run in runs
+    ]
+
+
+def _follow_renames(series: Indices, renamed: dict[int, int]) -> Indices:
+    if not renamed:
+        return series
+    numbers = series.tolist()
+    present = set(numbers)
+    # A run that has both names speaks by the new one.
+    return np.array([n if n not in renamed else ABSENT if renamed[n] in present else renamed[n] for n in numbers], np.intp)
+
+
+def _custom(session: Session, run: RunRow, tag: str) -> CustomColumn:
+    query = select(StateRow.position, StateRow.other_summaries).where(StateRow.run_id == run.id)
+    return custom_column(tag, ((position, others or ()) for position, others in session.execute(query)), run.states)
+
+
+def _notes(session: Session, run: RunRow) -> dict[int, str]:
+    query = select(StateRow.position, StateRow.note).where(StateRow.run_id == run.id, StateRow.note.is_not(None))
+    return {position: note or "" for position, note in session.execute(query)}
+
+
+def _coverage(session: Session, run: RunRow) -> Coverage:
+    details = session.get_one(RunDetailRow, run.id)
+    return Coverage(
+        files=[RunFile(**file) for file in details.files],
+        crashes=[RunCrash(**crash) for crash in details.crashes],
+        scope=Scope(**details.manifest.get("scope", {})),
+        whole_suite=run.whole_suite,
+    )

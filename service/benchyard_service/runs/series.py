@@ -1,0 +1,76 @@
+"""Finds or makes the series of a run's states, and loads them again."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.tables import Series
+from benchyard.errors import NotFoundError
+from benchyard.nvbench.records import gpu_model
+from benchyard.stats.arrays import Indices
+from benchyard_service.access.permissions import Access
+from benchyard_service.database import in_batches
+from benchyard_service.runs.tables import SeriesRow
+
+_SERIES_FIELDS = Series.__struct_fields__[1:]
+
+
+def series_id(project_id: int, series: Series) -> str:
+    """Stored, so the parts and their encoding are fixed."""
+    where = (series.suite, series.config, series.program, series.benchmark)
+    identity = (project_id, *where, series.axes_key, series.occurrence, gpu_model(series.device), series.slot)
+    return "s" + hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:24]
+
+
+def ensure_series(session: Session, project_id: int, wanted: Sequence[Series]) -> Indices:
+    """The row id of each. The caller holds the project's lock."""
+    ids = [series_id(project_id, series) for series in wanted]
+    numbers = _numbers(session, ids)
+    new = {public_id: series for public_id, series in zip(ids, wanted, strict=True) if public_id not in numbers}
+    for batch in in_batches(new.items()):
+        rows = [
+            {"public_id": public_id, "project_id": project_id} | {name: getattr(series, name) for name in _SERIES_FIELDS}
+            for public_id, series in batch
+        ]
+        session.connection().execute(insert(SeriesRow), rows)
+    numbers |= _numbers(session, new)
+    return np.array([numbers[public_id] for public_id in ids], dtype=np.intp)
+
+
+def _numbers(session: Session, ids: Iterable[str]) -> dict[str, int]:
+    numbers: dict[str, int] = {}
+    for batch in in_batches(ids):
+        rows = session.connection().execute(select(SeriesRow.public_id, SeriesRow.id).where(SeriesRow.public_id.in_(batch)))
+        numbers.update(rows.all())  # type: ignore[arg-type]
+    return numbers
+
+
+def load_catalog(session: Session, numbers: Iterable[int]) -> dict[int, Series]:
+    wanted = sorted(set(numbers))
+    columns = [getattr(SeriesRow, name) for name in _SERIES_FIELDS]
+    query = select(SeriesRow.id, SeriesRow.public_id, *columns)
+    # A suite's series are mostly numbered in one stretch, which is quicker to ask for than a long list.
+    if wanted and wanted[-1] - wanted[0] < 2 * len(wanted):
+        conditions = [SeriesRow.id.between(wanted[0], wanted[-1])]
+    else:
+        conditions = [SeriesRow.id.in_(batch) for batch in in_batches(wanted)]
+    rows = (row for condition in conditions for row in session.connection().execute(query.where(condition)).all())
+    loaded = {row[0]: Series(*row[1:]) for row in rows}
+    return {number: loaded[number] for number in wanted if number in loaded}
+
+
+def find_series(session: Session, access: Access, public_id: str) -> SeriesRow:
+    row = session.scalar(select(SeriesRow).where(SeriesRow.public_id == public_id, access.may_read(SeriesRow.project_id)))
+    if row is None:
+        raise NotFoundError(f"There is no series {public_id!r}.")
+    return row
+
+
+def renames(session: Session) -> dict[int, int]:
+    """Each joined series' id, and that of the series which continues it."""
+    rows = session.execute(select(SeriesRow.id, SeriesRow.joined_to).where(SeriesRow.joined_to > 0))
+    return {old: new for old, new in rows if new is not None}

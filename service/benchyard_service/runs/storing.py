@@ -1,0 +1,157 @@
+"""Writes a prepared run, whole or not at all."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from benchyard.bundle.reader import RunContent
+from benchyard.comparison.tables import Series
+from benchyard.errors import InvalidInputError
+from benchyard.nvbench.tags import FIELDS
+from benchyard.stats.arrays import Indices
+from benchyard.stats.digest import SAMPLE_COLUMNS
+from benchyard.wire.uploads import CommitRecord, Origin, UploadFields
+from benchyard_service.access.permissions import Access
+from benchyard_service.database import in_batches
+from benchyard_service.feature import Service
+from benchyard_service.projects.store import lock_project, record_commits
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.loading import SERIES_COLUMN
+from benchyard_service.runs.preparing import PreparedRun, prepare_run
+from benchyard_service.runs.series import ensure_series
+from benchyard_service.runs.tables import ColumnRow, DocumentRow, RunDetailRow, RunLabelRow, RunRow, SamplesRow, StateRow
+from benchyard_service.schema import new_id, now
+
+_LONGEST_NAME_BYTES = 1000
+_PLAIN_FIELDS = {
+    *("suite", "config", "commit", "parent", "merge_base", "tag", "pull_request", "committed_at", "dirty"),
+    *("machine", "gpu_uuid", "driver", "toolkit", "whole_suite"),
+}
+
+
+def store_upload(service: Service, access: Access, body: IO[bytes], fields: UploadFields) -> tuple[RunRow, bool]:
+    """The run, once it is durable, and whether it is new."""
+    with prepare_run(body, fields, service.settings.limits) as prepared, service.database.writing() as session:
+        project = access.project_to_write(session, fields.project)
+        # A retry that overtakes the first request waits here, and then finds its run.
+        lock_project(session, project.id)
+        same = select(RunRow).where(RunRow.project_id == project.id, RunRow.fingerprint == prepared.fingerprint)
+        if existing := session.scalar(same):
+            return existing, False
+        run = _insert_run(session, project, prepared)
+        service.run_changed(session, run)
+        return run, True
+
+
+def _insert_run(session: Session, project: ProjectRow, prepared: PreparedRun) -> RunRow:
+    fields, content, public_id = prepared.fields, prepared.content, new_id("r")
+    point, origin = fields.commit or public_id, content.manifest.origin
+    record = CommitRecord(commit=point, parent=fields.parent, committed_at=fields.committed_at)
+    series = ensure_series(session, project.id, list(_series_of(fields, content)))
+    run = RunRow(
+        public_id=public_id,
+        project=project,
+        fingerprint=prepared.fingerprint,
+        uploaded_at=now(),
+        branch=_branch(fields, origin, project),
+        point=point,
+        ordered_at=record_commits(session, project, [record])[point].ordered_at,
+        labels=sorted(set(fields.label)),
+        purpose=origin.purpose if origin else "measure",
+        series_digest=hashlib.sha256(np.sort(series).astype("<i8").tobytes()).hexdigest()[:32],
+        **fields.model_dump(include=_PLAIN_FIELDS),
+        **content.run_fields(),
+    )
+    if origin:
+        run.origin_job, run.origin_attempt = origin.job, origin.attempt
+        run.origin_round, run.origin_side = origin.round, origin.side
+    session.add(run)
+    session.flush()
+    session.add(_details(run, content))
+    session.add_all(RunLabelRow(run_id=run.id, label=label) for label in run.labels)
+    session.flush()
+    _insert_columns(session, run, content, series)
+    _insert_states(session, run, prepared, series)
+    return run
+
+
+def _branch(fields: UploadFields, origin: Origin | None, project: ProjectRow) -> str | None:
+    """Keeps proposals out of the default branch's history, also those from a fork's branch of the same name."""
+    merged = fields.merge_base is not None and fields.merge_base == fields.commit
+    if fields.pull_request and fields.branch in (None, project.default_branch) and not merged:
+        return f"pull-request/{fields.pull_request}"
+    if fields.branch is None and (origin or fields.merge_base) and not merged:
+        return None
+    return fields.branch or project.default_branch
+
+
+def _series_of(fields: UploadFields, content: RunContent) -> Iterator[Series]:
+    for file, states in zip(content.files, content.states, strict=True):
+        for name in {file.program, *(state.benchmark for state in states)}:
+            # Names are indexed, and PostgreSQL bounds an index entry.
+            if len(name.encode()) > _LONGEST_NAME_BYTES:
+                raise InvalidInputError(f"{file.path} has a name of over {_LONGEST_NAME_BYTES} bytes: {name[:60]}...")
+        yield from (Series.of(state, "", fields.suite, fields.config, file.program) for state in states)
+
+
+def _details(run: RunRow, content: RunContent) -> RunDetailRow:
+    return RunDetailRow(
+        run_id=run.id,
+        files=[file.model_dump(exclude_defaults=True) for file in content.files],
+        crashes=[crash.model_dump(exclude_defaults=True) for crash in content.crashes],
+        devices=content.devices,
+        warnings=content.warnings,
+        manifest=content.manifest.model_dump(mode="json", exclude_defaults=True),
+    )
+
+
+def _insert_columns(session: Session, run: RunRow, content: RunContent, series: Indices) -> None:
+    columns = {name: values.astype("<f8") for name, values in content.columns.items() if not np.isnan(values).all()}
+    rows = [
+        {"run_id": run.id, "name": name, "content": values.tobytes()}
+        for name, values in (*columns.items(), (SERIES_COLUMN, series.astype("<i8")))
+    ]
+    session.connection().execute(insert(ColumnRow), rows)
+
+
+def _insert_states(session: Session, run: RunRow, prepared: PreparedRun, series: Indices) -> None:
+    connection = session.connection()
+    for batch in in_batches(_state_rows(run, prepared, series), 2000):
+        for table in (DocumentRow, StateRow, SamplesRow):
+            if rows := [row for kind, row in batch if kind is table]:
+                connection.execute(insert(table), rows)
+
+
+def _state_rows(run: RunRow, prepared: PreparedRun, series: Indices) -> Iterator[tuple[type, dict[str, Any]]]:
+    content, run_id, position = prepared.content, run.id, 0
+    for file, (packed, states) in enumerate(zip(prepared.packed_files(), content.states, strict=True)):
+        yield DocumentRow, {"run_id": run_id, "file": file, "content": packed.document}
+        span = slice(position, position + len(states))
+        digests = np.column_stack([content.columns[name][span] for name in SAMPLE_COLUMNS]).tolist()
+        standards = np.where(np.isnan(packed.standard), None, packed.standard).tolist()  # type: ignore[call-overload]
+        for state, number, standard, digest, (times, frequencies) in zip(
+            states, series[span].tolist(), standards, digests, packed.samples, strict=True
+        ):
+            row = {
+                "run_id": run_id,
+                "position": position,
+                "series_id": number,
+                "file": file,
+                "benchmark_index": state.location[0],
+                "state_index": state.location[1],
+                "device_id": state.device_id,
+                "status": int(state.status),
+                "note": state.note,
+                "other_summaries": state.other_summaries or None,
+                "sample_digest": {n: v for n, v in zip(SAMPLE_COLUMNS, digest, strict=True) if math.isfinite(v)} or None,
+            }
+            row.update(zip(FIELDS, standard, strict=True))
+            yield StateRow, row
+            if times is not None or frequencies is not None:
+                yield SamplesRow, {"run_id": run_id, "position": position, "times": times, "frequencies": frequencies}
+            position += 1

@@ -1,0 +1,48 @@
+"""The server's settings. Each is also read from `BENCHYARD_<NAME>`."""
+
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from benchyard.bundle.limits import Limits
+from benchyard.wire.projects import WebAddress
+
+
+def data_folder() -> Path:
+    return user_data_path("benchyard", appauthor=False)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="BENCHYARD_", env_ignore_empty=True)
+
+    database: str = Field(default_factory=lambda: str(data_folder() / "benchyard.db"))
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    public_url: WebAddress | None = None
+    """The address that people reach the server at, for links. By default, the one that each request used."""
+
+    max_body_bytes: PositiveInt = Limits.body_bytes
+    max_unpacked_bytes: PositiveInt = Limits.unpacked_bytes
+    max_file_bytes: PositiveInt = Limits.file_bytes
+    max_files: PositiveInt = Limits.files
+    max_nesting: PositiveInt = Limits.nesting
+    max_states: PositiveInt = Limits.states
+    upload_workers: PositiveInt = 2
+    """Uploads that are read and stored at once; each holds one JSON file in memory."""
+    max_uploads: PositiveInt = 32
+    """Uploads that may be arriving, waiting or being stored. Further ones are told to retry."""
+    stall_seconds: PositiveFloat = 60
+    """How long a request's body may fall silent."""
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            body_bytes=self.max_body_bytes,
+            unpacked_bytes=self.max_unpacked_bytes,
+            file_bytes=self.max_file_bytes,
+            files=self.max_files,
+            nesting=self.max_nesting,
+            states=self.max_states,
+        )

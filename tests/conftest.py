@@ -1,0 +1,80 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.postgres import Postgres, find_binaries, new_database
+from tests.support.servers import ServerProcess, app_in_process
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "FORCE_COLOR", "NO_COLOR")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """Keeps the user's settings, data and CI system out of the tests, and the tests out of them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name in CI_VARIABLES or (name.startswith("BENCHYARD_") and not name.startswith("BENCHYARD_TEST_")):
+                patch.delenv(name)
+        for kind in ("DATA", "STATE", "CONFIG"):
+            patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind.lower())))
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The URL in BENCHYARD_TEST_POSTGRES, or that of a server started for these tests."""
+    if url := os.environ.get("BENCHYARD_TEST_POSTGRES"):
+        yield url
+    elif find_binaries() is None:
+        pytest.skip("PostgreSQL is not installed, and BENCHYARD_TEST_POSTGRES is not set")
+    else:
+        with Postgres() as server:
+            yield server.url()
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    with new_database(postgres_server) as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return str(tmp_path / "database" / "benchyard.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """An empty database of each kind."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def api(database_url):
+    """The service in this process, on each kind of empty database."""
+    with app_in_process(database_url) as running:
+        yield running
+
+
+@pytest.fixture
+def sqlite_api(sqlite_url):
+    """For tests in which the kind of database cannot matter."""
+    with app_in_process(sqlite_url) as running:
+        yield running
+
+
+@pytest.fixture
+def start_server():
+    """Starts real servers, which end with the test."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(ServerProcess(*arguments, **options))
+
+
+@pytest.fixture
+def server(start_server, sqlite_url):
+    return start_server(sqlite_url)
