@@ -1,6 +1,6 @@
 """Drafts the revision that takes the newest schema to the declared tables.
 
-    python scripts/new_migration.py 0007_pins "Pinned baselines."
+python scripts/new_migration.py 0007_pins "Pinned baselines."
 """
 
 import argparse

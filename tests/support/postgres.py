@@ -32,7 +32,9 @@ class Postgres:
         if self._user:
             shutil.chown(self.folder, self._user)
         self.port = free_port()
-        self._options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200 -c fsync={'on' if durable else 'off'}"
+        self._options = (
+            f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200 -c fsync={'on' if durable else 'off'}"
+        )
         self._run("initdb", "-D", "data", "-U", "benchyard", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         self.start()
 

@@ -94,7 +94,9 @@ def listed_rows(evaluation: Evaluation, rows: Sequence[int]) -> Sequence[int]:
     rank = {verdict: index for index, verdict in enumerate(VERDICTS)}
     with np.errstate(all="ignore"):
         size = np.nan_to_num(np.abs(np.log1p(evaluation.judgement.change[chosen])))
-    ordered: list[int] = chosen[np.lexsort((-size, np.array([rank[evaluation.verdicts[row]] for row in rows])))].tolist()
+    ordered: list[int] = chosen[
+        np.lexsort((-size, np.array([rank[evaluation.verdicts[row]] for row in rows])))
+    ].tolist()
     return ordered
 
 

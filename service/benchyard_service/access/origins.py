@@ -16,7 +16,9 @@ def is_loopback(host: str) -> bool:
 
 def is_from_this_machine(request: Request, settings: Settings) -> bool:
     """False also where a proxy relays the request, or a foreign page or DNS name steers a local browser."""
-    relayed = any(name in ("forwarded", "via", "x-real-ip") or name.startswith("x-forwarded-") for name in request.headers)
+    relayed = any(
+        name in ("forwarded", "via", "x-real-ip") or name.startswith("x-forwarded-") for name in request.headers
+    )
     host = request.headers.get("host", "")
     name, _, port = host.rpartition(":")
     return (

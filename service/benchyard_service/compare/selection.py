@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import SQLColumnExpression, select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import ABSENT, SideTables
@@ -53,7 +53,7 @@ def short(point: str) -> str:
 
 
 def runs_along(
-    session: Session, points: Iterable[Point], *conditions: ColumnElement[bool]
+    session: Session, points: Iterable[Point], *conditions: SQLColumnExpression[bool]
 ) -> Iterator[tuple[int, list[RunRow]]]:
     """For each point that has such runs, its distance along the lineage and the runs, oldest first."""
     for batch in in_batches(enumerate(itertools.islice(points, FURTHEST_COMMITS)), 32):

@@ -88,7 +88,9 @@ class Names:
             return Selection(selector, f"commit {short(word)}", runs)
         if len(word) < _SHORTEST_PREFIX:
             return None
-        starts = RunRow.commit.startswith(word, autoescape=True) | RunRow.commit.startswith(word.lower(), autoescape=True)
+        starts = RunRow.commit.startswith(word, autoescape=True) | RunRow.commit.startswith(
+            word.lower(), autoescape=True
+        )
         query = select(RunRow.point).where(*self._wanted, starts, RunRow.dirty.is_(None)).distinct().limit(5)
         commits = sorted(self.session.scalars(query))
         if len(commits) > 1:
@@ -112,7 +114,9 @@ class Names:
 
     def _branch(self, selector: str, word: str) -> Selection | None:
         own = (*self._wanted, on_branch(self.project, word), RunRow.is_evidence)
-        recent = select(RunRow.series_digest).where(*own).order_by(RunRow.ordered_at.desc()).limit(20 * FURTHEST_COMMITS)
+        recent = (
+            select(RunRow.series_digest).where(*own).order_by(RunRow.ordered_at.desc()).limit(20 * FURTHEST_COMMITS)
+        )
         digests = set(self.session.scalars(select(recent.subquery()).distinct()))
         if not digests:
             return None

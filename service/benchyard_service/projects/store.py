@@ -43,7 +43,9 @@ def record_commits(session: Session, project: ProjectRow, records: Sequence[Comm
     """Adds what is new, and keeps what is known: a commit's parent and time never change."""
     lock_project(session, project.id)
     named = CommitRow.sha.in_([record.commit for record in records])
-    commits = {row.sha: row for row in session.scalars(select(CommitRow).where(CommitRow.project_id == project.id, named))}
+    commits = {
+        row.sha: row for row in session.scalars(select(CommitRow).where(CommitRow.project_id == project.id, named))
+    }
     for record in records:
         commit = commits.get(record.commit)
         if commit is None:

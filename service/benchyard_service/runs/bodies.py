@@ -72,7 +72,9 @@ class _Form:
         self._part.write(data[start:end])
 
     def _on_part_end(self) -> None:
-        options = {key: value.decode(errors="replace") for key, value in parse_options_header(self._disposition)[1].items()}
+        options = {
+            key: value.decode(errors="replace") for key, value in parse_options_header(self._disposition)[1].items()
+        }
         field, filename = options.get(b"name", ""), options.get(b"filename")
         if filename is None and field in UploadFields.model_fields:
             raise InvalidInputError(f"`{field}` is a query parameter, not a part of the form: put it in the URL.")

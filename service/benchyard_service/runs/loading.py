@@ -56,7 +56,9 @@ def _follow_renames(series: Indices, renamed: dict[int, int]) -> Indices:
     numbers = series.tolist()
     present = set(numbers)
     # A run that has both names speaks by the new one.
-    return np.array([n if n not in renamed else ABSENT if renamed[n] in present else renamed[n] for n in numbers], np.intp)
+    return np.array(
+        [n if n not in renamed else ABSENT if renamed[n] in present else renamed[n] for n in numbers], np.intp
+    )
 
 
 def _custom(session: Session, run: RunRow, tag: str) -> CustomColumn:

@@ -33,7 +33,8 @@ def ensure_series(session: Session, project_id: int, wanted: Sequence[Series]) -
     new = {public_id: series for public_id, series in zip(ids, wanted, strict=True) if public_id not in numbers}
     for batch in in_batches(new.items()):
         rows = [
-            {"public_id": public_id, "project_id": project_id} | {name: getattr(series, name) for name in _SERIES_FIELDS}
+            {"public_id": public_id, "project_id": project_id}
+            | {name: getattr(series, name) for name in _SERIES_FIELDS}
             for public_id, series in batch
         ]
         session.connection().execute(insert(SeriesRow), rows)
@@ -44,8 +45,10 @@ def ensure_series(session: Session, project_id: int, wanted: Sequence[Series]) -
 def _numbers(session: Session, ids: Iterable[str]) -> dict[str, int]:
     numbers: dict[str, int] = {}
     for batch in in_batches(ids):
-        rows = session.connection().execute(select(SeriesRow.public_id, SeriesRow.id).where(SeriesRow.public_id.in_(batch)))
-        numbers.update(rows.all())  # type: ignore[arg-type]
+        rows = session.connection().execute(
+            select(SeriesRow.public_id, SeriesRow.id).where(SeriesRow.public_id.in_(batch))
+        )
+        numbers.update(rows.all())
     return numbers
 
 
@@ -64,7 +67,9 @@ def load_catalog(session: Session, numbers: Iterable[int]) -> dict[int, Series]:
 
 
 def find_series(session: Session, access: Access, public_id: str) -> SeriesRow:
-    row = session.scalar(select(SeriesRow).where(SeriesRow.public_id == public_id, access.may_read(SeriesRow.project_id)))
+    row = session.scalar(
+        select(SeriesRow).where(SeriesRow.public_id == public_id, access.may_read(SeriesRow.project_id))
+    )
     if row is None:
         raise NotFoundError(f"There is no series {public_id!r}.")
     return row

@@ -28,7 +28,10 @@ _READ_ELSEWHERE = {"benchmarks", "devices", "states", "summaries", "axis_values"
 
 
 def list_states(session: Session, run: RunRow, wanted: StateFilter, paging: PageRequest) -> Page[State]:
-    later = (StateRow.run_id == run.id, StateRow.position > min(-1 if paging.after is None else paging.after, run.states))
+    later = (
+        StateRow.run_id == run.id,
+        StateRow.position > min(-1 if paging.after is None else paging.after, run.states),
+    )
     query = _states().where(*later).order_by(StateRow.position).limit(paging.limit + 1)
     if admits := series_filter(wanted):
         listed = select(StateRow.position, StateRow.series_id).where(*later).order_by(StateRow.position)
@@ -110,4 +113,6 @@ def _summaries(state: StateRow, *, cpu_only: bool) -> Iterator[Summary]:
             yield Summary(tag=standard.tag_for(cpu_only=cpu_only), name=standard.name, hint=standard.hint, value=shown)
     for other in state.other_summaries or ():
         data = dict(other["data"])
-        yield Summary(tag=other["tag"], name=other["name"], hint=other["hint"], value=data.pop("value", None), data=data)
+        yield Summary(
+            tag=other["tag"], name=other["name"], hint=other["hint"], value=data.pop("value", None), data=data
+        )

@@ -24,7 +24,15 @@ from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.loading import SERIES_COLUMN
 from benchyard_service.runs.preparing import PreparedRun, prepare_run
 from benchyard_service.runs.series import ensure_series
-from benchyard_service.runs.tables import ColumnRow, DocumentRow, RunDetailRow, RunLabelRow, RunRow, SamplesRow, StateRow
+from benchyard_service.runs.tables import (
+    ColumnRow,
+    DocumentRow,
+    RunDetailRow,
+    RunLabelRow,
+    RunRow,
+    SamplesRow,
+    StateRow,
+)
 from benchyard_service.schema import new_id, now
 
 _LONGEST_NAME_BYTES = 1000
@@ -148,7 +156,8 @@ def _state_rows(run: RunRow, prepared: PreparedRun, series: Indices) -> Iterator
                 "status": int(state.status),
                 "note": state.note,
                 "other_summaries": state.other_summaries or None,
-                "sample_digest": {n: v for n, v in zip(SAMPLE_COLUMNS, digest, strict=True) if math.isfinite(v)} or None,
+                "sample_digest": {n: v for n, v in zip(SAMPLE_COLUMNS, digest, strict=True) if math.isfinite(v)}
+                or None,
             }
             row.update(zip(FIELDS, standard, strict=True))
             yield StateRow, row

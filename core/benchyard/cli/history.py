@@ -1,0 +1,7 @@
+"""The commands for history."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
