@@ -67,7 +67,8 @@ def group_mean(values: Floats, groups: Indices) -> Floats:
 def group_median(values: Floats, groups: Indices) -> Floats:
     known = ~np.isnan(values)
     sizes = np.bincount(groups[known], minlength=group_count(groups))
-    ordered = np.append(values[known][np.lexsort((values[known], groups[known]))], np.nan)
+    by_value = np.flatnonzero(known)[np.argsort(values[known])]
+    ordered = np.append(values[by_value[np.argsort(groups[by_value], kind="stable")]], np.nan)
     starts = np.where(sizes > 0, sizes.cumsum() - sizes, -1)
     middle: Floats = (ordered[starts + np.maximum(sizes - 1, 0) // 2] + ordered[starts + sizes // 2]) / 2
     return middle

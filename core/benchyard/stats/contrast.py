@@ -26,6 +26,8 @@ MOST_POOLED = 12
 """Older runs teach the noise, but stay out of the baseline, since levels creep."""
 FEWEST_ALIKE = 4
 """With this many earlier runs from the sides' own card, host and driver, the others teach nothing more."""
+LONE_REF = 3.0
+"""A single `ref` that stands apart from its history may be a fluke, and is given this many times the variance."""
 FEWEST_FOR_UNREST = 20
 MOST_UNREST = 4.0
 
@@ -75,6 +77,7 @@ def contrast_sides(evidence: Evidence) -> Contrast:
     pooled &= ~identical
     noise = learn_noise(variance, past.scatter + scatter_of_repeats(ref) + scatter_of_repeats(cmp), evidence.layout)
     base = np.vstack([np.where(pooled, history, np.nan), ref])
+    lone_ref = past.starts[-1] & (arrays.count(ref) == 1)
     base_side = Side(
         [*evidence.history.environments, *evidence.ref.environments],
         ~np.isnan(base),
@@ -85,7 +88,7 @@ def contrast_sides(evidence: Evidence) -> Contrast:
         cmp=cmp,
         baseline=arrays.mean(base),
         pooled=pooled.sum(axis=0),
-        sampling=noise.variance * (1 / arrays.count(base) + 1 / arrays.count(cmp)),
+        sampling=noise.variance * (np.where(lone_ref, LONE_REF, 1) / arrays.count(base) + 1 / arrays.count(cmp)),
         noise=noise,
         expected=expected,
         conditions=assess_conditions(evidence, expected, ref_side, cmp_side, base_side),

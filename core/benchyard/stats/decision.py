@@ -66,10 +66,13 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
     alone = _score(contrast, size, contrast.conditions.environment) - surcharge
     support = _ask_neighbours(
         evidence.layout,
-        np.where(large, np.sign(difference) * for_change, np.where(np.isnan(size), np.nan, 0)),
+        scores=np.where(large, np.sign(difference) * np.maximum(for_change, 0), 0),
         sure_alone=large & (alone > ALARM),
-        flat=small & (for_same > CLEAR_BESIDE_CHANGE),
+        for_same=np.where(small, for_same, 0),
     )
+    # While a job has rounds to spare, a little more GPU time is cheaper than a missed change.
+    spare_rounds = contrast.runs < evidence.looks / 2
+    clear_bar = np.where(spare_rounds, CLEAR_BESIDE_CHANGE, support.clear_bar)
     alarm = support.sure | (large & support.along & (for_change > ALARM_BESIDE_CHANGE))
     # A step made by ref's own commit may be too small to show in the history. It is not cmp's doing.
     against_ref = _at_least_half(arrays.mean(contrast.cmp) - arrays.mean(contrast.ref), difference)
@@ -77,10 +80,10 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
     changed = alarm & against_ref & confirmed
     for_gate = _score(contrast, size, np.where(support.along, 0, FLUKE**2 / arrays.count(contrast.cmp))) - surcharge
     tested = max(int((~np.isnan(size)).sum()), 1)
-    bar = np.where(large, np.where(support.along, ALARM_BESIDE_CHANGE, ALARM), support.clear_bar) + surcharge
+    bar = np.where(large, np.where(support.along, ALARM_BESIDE_CHANGE, ALARM), clear_bar) + surcharge
     return Decision(
         changed=changed,
-        same=small & (for_same > support.clear_bar),
+        same=small & (for_same > clear_bar),
         large=large,
         borrowed=changed & ~support.sure,
         unconfirmed=alarm & ~confirmed,
@@ -94,16 +97,17 @@ def _score(contrast: Contrast, distance: Floats, extra_variance: Floats | float 
     return normal_score(distance / np.sqrt(contrast.error**2 + extra_variance), contrast.noise.freedom)
 
 
-def _ask_neighbours(layout: Layout, scores: Floats, sure_alone: Flags, flat: Flags) -> _Support:
+def _ask_neighbours(layout: Layout, scores: Floats, sure_alone: Flags, for_same: Floats) -> _Support:
     """`scores` is the evidence for a change with its sign, and 0 where the change is below `min_change`."""
-    neighbours = Neighbours(layout, ~np.isnan(scores) & ~flat)
+    flat, leaning = for_same > CLEAR_BESIDE_CHANGE, np.abs(scores) > ALARM_BESIDE_CHANGE
+    neighbours = Neighbours(layout, leaning | ((for_same > CLEAR_BESIDE_FLAT) & (for_same <= CLEAR)))
 
     def sides(moved: Flags) -> tuple[Flags, Flags]:
         rose, fell = moved & (scores > 0), moved & (scores < 0)
         beside_rise, beside_fall = neighbours.mostly(rose, fell | flat), neighbours.mostly(fell, rose | flat)
         return np.where(scores > 0, beside_rise, beside_fall), beside_rise | beside_fall
 
-    in_company, _ = sides(np.abs(scores) > ALARM_BESIDE_CHANGE)
+    in_company, _ = sides(leaning)
     sure = sure_alone | (in_company & (np.abs(scores) > ALARM))
     along, beside_change = sides(sure)
     beside_flat = neighbours.mostly(flat, np.abs(scores) > 0)

@@ -11,7 +11,7 @@ from benchyard.stats.expected_noise import FLOOR
 
 PRIOR_RUNS = 5.0
 """The expectation weighs as much as this many observed runs."""
-PRIOR_FREEDOM = 8.0
+PRIOR_FREEDOM = 10.0
 """With no runs to learn from, errors have the heavy tails of a t distribution with this many degrees of freedom."""
 PRIOR_STATES = 3.0
 """The other states of a group rescale the expectation once they outweigh this many."""
@@ -65,7 +65,7 @@ def follow_series(logs: Floats, weights: Floats, expected: Floats) -> Stretches:
     lone = segments.spikes(logs, SPIKE * rough) & (weights < 2)
     weights = np.where(np.isnan(logs) | lone, 0, weights)
     starts = segments.partition(logs, weights, rough, np.full_like(logs, STEP))
-    level, _ = segments.Sums(logs, weights).levels(starts)
+    level = segments.levels(logs, weights, starts)
     squares = arrays.total(np.minimum(np.maximum(weights, 1) * (logs - level) ** 2, (SPIKE * rough) ** 2))
     freedom = np.maximum(arrays.count(logs) - starts.sum(axis=0) - 1.0, 0)
     return Stretches(starts, weights, logs - level, Scatter(squares, freedom))

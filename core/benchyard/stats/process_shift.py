@@ -11,7 +11,7 @@ from benchyard.stats.arrays import Indices
 from benchyard.stats.evidence import Floats, Layout
 
 FEWEST_RUNS = 6
-MOST_RUNS = 16
+MOST_RUNS = 13
 FEWEST_BENCHMARKS = 3
 ORDINARY = 2.8
 """A benchmark with a state further out than this many standard errors may have changed, and predicts nothing."""
@@ -34,14 +34,14 @@ def predict_scores(residuals: Floats, scores: Floats, layout: Layout) -> Floats:
     if not len(states):
         return prediction
     states = states[np.lexsort((layout.benchmark[states], layout.program[states]))]
-    patterns = np.clip(arrays.first_known(residuals[:, states], 0.0), -ORDINARY, ORDINARY).T
-    known = np.column_stack([patterns, scores[states]]) * telling[states, None]
+    patterns = np.clip(arrays.first_known(residuals[:, states], 0.0), -ORDINARY, ORDINARY)
+    known = np.ascontiguousarray(np.vstack([patterns, scores[states]]) * telling[states], dtype=np.float32)
     firsts, benchmark = _stretches(layout.benchmark[states])
-    own = np.add.reduceat(known[:, :-1, None] * known[:, None, :], firsts)
+    own = np.add.reduceat(known[:-1, None] * known[None], firsts, axis=2)
     program_firsts, program = _stretches(layout.program[states[firsts]])
-    others = np.add.reduceat(own, program_firsts)[program] - own
+    others = np.moveaxis(np.add.reduceat(own, program_firsts, axis=2)[:, :, program] - own, 2, 0)
     blend = np.linalg.solve(others[:, :, :-1] + RIDGE * len(residuals) * np.eye(len(residuals)), others[:, :, -1:])
-    prediction[states] = (patterns * blend[benchmark, :, 0]).sum(axis=1)
+    prediction[states] = (patterns.T * blend[benchmark, :, 0]).sum(axis=1)
     return np.clip(prediction, -ORDINARY, ORDINARY)
 
 

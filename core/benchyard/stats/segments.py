@@ -61,19 +61,27 @@ class Sums:
         return Contrasts((high - here) / after - (here - low) / before, 1 / before + 1 / after)
 
 
+def levels(values: Floats, weights: Floats, starts: Flags) -> Floats:
+    """The mean of each row's stretch. Most series have one stretch, and are spared the running sums."""
+    result = np.tile(arrays.total(values * weights) / weights.sum(axis=0), (len(values), 1))
+    cut = np.flatnonzero(starts.any(axis=0))
+    result[:, cut], _ = Sums(values[:, cut], weights[:, cut]).levels(starts[:, cut])
+    return result
+
+
 def partition(values: Floats, weights: Floats, noise: Floats, bars: Floats) -> Flags:
     """The rows that begin a new level: the cuts that minimise `Σ weight · (value − level)² / noise² + Σ bar²`.
 
     A lone cut pays for itself where the two levels are `bar` standard errors apart.
     """
-    scaled = np.where(weights > 0, (values - arrays.mean(np.where(weights > 0, values, np.nan))) / noise, 0)
+    scaled = np.where(weights > 0, (values - arrays.total(values * weights) / weights.sum(axis=0)) / noise, 0)
     penalties = np.where(weights > 0, bars**2, np.inf)
     # No cut can gain more than all the scatter there is.
     worthwhile = np.flatnonzero((weights * scaled**2).sum(axis=0) > penalties.min(axis=0, initial=np.inf))
     starts = np.zeros(values.shape, dtype=np.bool_)
     for first in range(0, len(worthwhile), SERIES_AT_ONCE):
         some = worthwhile[first : first + SERIES_AT_ONCE]
-        starts[:, some] = _best_cuts(scaled[:, some], weights[:, some], penalties[:, some])
+        starts[:, some] = _best_cuts(*(matrix.take(some, axis=1) for matrix in (scaled, weights, penalties)))
     return starts
 
 
