@@ -1,0 +1,123 @@
+"""Findings: the changes of one commit, which a person triages."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, model_validator
+
+from benchyard.wire.common import Submitted, Text, without_blanks
+from benchyard.wire.comparisons import Difference
+from benchyard.wire.history import Direction
+from benchyard.wire.projects import WebAddress
+
+TriageStatus = Literal["open", "acknowledged", "expected", "not_real"]
+ClosedStatus = Literal["resolved", "withdrawn", "merged"]
+FindingStatus = Literal[TriageStatus, ClosedStatus]
+InvestigationKind = Literal["compare", "bisect"]
+
+
+class FindingQuery(Submitted):
+    project: Text | None = Field(None, description="By default, every project.")
+    branch: Text | None = Field(None, description="By default, every branch that gets findings.")
+    status: list[FindingStatus | Literal["all"]] = Field(["open", "acknowledged"])
+    direction: Direction | None = None
+    order: Literal["rank", "newest"] = Field("rank", description="`rank` is regressions first, by size and breadth.")
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        return without_blanks(given)
+
+
+class Triage(Submitted):
+    """Without a `status`, it only adds a note or a link."""
+
+    status: TriageStatus | None = None
+    note: Text | None = None
+    link: WebAddress | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        return without_blanks(given)
+
+
+class InvestigationRequest(Submitted):
+    kind: InvestigationKind = Field(description="`compare` confirms the finding, and `bisect` looks for its culprit.")
+
+
+class FindingEvent(BaseModel):
+    at: datetime
+    by: str | None = Field(description="A token's name; null for what the server did by itself.")
+    action: str = Field(description="A status, or `found`, `note`, `moved`, `reopened`, `announced` or `job`.")
+    note: str | None
+    link: str | None
+
+
+class FindingGroup(BaseModel):
+    """Changed states of one benchmark, with the axis values that they share."""
+
+    suite: str
+    config: str
+    program: str
+    benchmark: str
+    device: str | None
+    direction: Direction
+    description: str = Field(description="Such as `T=I64, Elements 2^24 and above: 12 states, 4 to 6% slower`.")
+    states: int
+    most: float
+    series: str = Field(description="The one that changed most.")
+
+
+class Sparkline(BaseModel):
+    """The times of the series that changed most, at the commits around the step."""
+
+    series: str
+    values: list[float]
+    step: int = Field(description="The index of the first value at the new level.")
+
+
+class Investigation(BaseModel):
+    job: str
+    kind: InvestigationKind
+    automatic: bool
+    status: str = Field(description="The job's.")
+    outcome: str | None
+
+
+class Finding(BaseModel):
+    id: str
+    url: str
+    project: str
+    branch: str
+    title: str
+    status: FindingStatus
+    direction: Direction = Field(description="`regression` where any state got slower.")
+    score: float = Field(description="Size and breadth: the root of the summed squares of the changes' logarithms.")
+    regressions: int
+    improvements: int
+    recovered: int = Field(description="The changes in its direction whose old level came back.")
+    most: float = Field(description="The largest change in its direction.")
+    provisional: bool
+    last_good: str
+    commit: str
+    subject: str | None
+    committed_at: datetime
+    commits_between: int
+    environment: list[Difference] = Field(description="What else changed with it, and may be the cause instead.")
+    confirmed: bool | None = Field(description="Whether a job reproduced it on one card; null until one has decided.")
+    culprit: str | None = Field(description="The commit that a bisection named.")
+    resolved_at: str | None = Field(description="The commit at which the old level came back.")
+    merged_into: str | None
+    compare_url: str
+    found_at: datetime
+    triage: FindingEvent | None = Field(description="The latest that a person said about it.")
+    groups: list[FindingGroup] = Field(description="The largest, at most 20.")
+    sparkline: Sparkline | None
+    jobs: list[Investigation]
+
+
+class FindingDetail(Finding):
+    events: list[FindingEvent] = Field(description="Oldest first.")

@@ -1,0 +1,208 @@
+"""Series along a branch: their levels, steps, drift and noise."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from benchyard.wire.common import Name, ProjectName, Submitted, Text, without_blanks
+from benchyard.wire.comparisons import Difference, StateFilter
+from benchyard.wire.runs import StateName
+
+Direction = Literal["regression", "improvement"]
+
+
+class HistorySettings(Submitted):
+    """As the body of a PATCH, only the fields that are given change."""
+
+    branches: list[Name] = Field(
+        default_factory=list, max_length=50, description="Globs of branches that get findings, besides the default one."
+    )
+    recent_days: int = Field(
+        30, ge=1, le=36_500, description="A finding at an older commit is told to nobody and starts no job."
+    )
+    investigate: bool = Field(False, description="Confirm and then bisect each new regression.")
+    daily_gpu_seconds: int = Field(3600, ge=0, le=100_000_000, description="What those jobs may use in a UTC day.")
+
+
+class BranchQuery(Submitted):
+    project: Text = "default"
+    branch: Text | None = Field(None, description="By default, the project's default branch.")
+    suite: Text | None = None
+    config: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        return without_blanks(given)
+
+
+class SeriesQuery(BranchQuery, StateFilter):
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = None
+
+
+class ChangeQuery(SeriesQuery):
+    direction: Direction | None = None
+    finding: Text | None = Field(None, description="Only this finding's changes, the largest first.")
+
+
+class HistoryQuery(SeriesQuery):
+    limit: int = Field(24, ge=1, le=1000, description="How many series.")
+    commits: int = Field(100, ge=1, le=20_000, description="How many of the newest measured commits.")
+    metric: Text = Field("time", description="`time`, `batch_time`, `cpu_time`, `bandwidth`, `item_rate` or `cycles`.")
+
+
+class NoiseQuery(SeriesQuery):
+    change: float = Field(0.02, ge=0.0001, lt=1, description="List the states that cannot show a change of this size.")
+
+
+class DriftQuery(BranchQuery, StateFilter):
+    tag: Text | None = Field(None, description="By default, each suite's newest tag before its newest commit.")
+    commits: int = Field(60, ge=2, le=1000, description="How many of the newest measured commits the trend has.")
+
+
+class SeriesName(StateName):
+    series: str
+    suite: str
+    config: str
+
+
+class Change(SeriesName):
+    """A step in a series' time."""
+
+    direction: Direction
+    change: float = Field(description="`after / before - 1`.")
+    interval: tuple[float, float] = Field(description="The 95% interval of `change`.")
+    before: float
+    after: float
+    last_good: str = Field(description="The last commit measured at the old level.")
+    commit: str = Field(description="The first commit measured at the new level.")
+    commits_between: int = Field(description="Known commits between the two, any of which may be the cause.")
+    provisional: bool = Field(description="Too few runs bear it out yet.")
+    environment: list[Difference] = Field(description="What else changed with it, and may be the cause instead.")
+    recovered_at: str | None = Field(description="The commit at which the old level came back.")
+    finding: str | None
+
+
+class HistoryPoint(BaseModel):
+    commit: str = Field(description="For a run without a commit, the run's id.")
+    subject: str | None
+    time: datetime = Field(description="The commit's time, else that of its first upload.")
+    tags: list[str]
+    runs: list[str]
+
+
+class EnvironmentMark(BaseModel):
+    commit: str = Field(description="The first commit measured in the new environment.")
+    differences: list[Difference]
+
+
+class SeriesHistory(SeriesName):
+    """The lists of numbers have an entry per point of the history, null where the series was not measured."""
+
+    center: list[float | None]
+    low: list[float | None]
+    high: list[float | None] = Field(description="With `low`, the 95% interval of `center`.")
+    runs: list[int]
+    outlier: list[bool] = Field(description="Disturbed, or alone far from both neighbours.")
+    states: list[str | None] = Field(description="The id of the state in the point's newest run.")
+    noise: float | None = Field(description="One standard deviation between runs, lately.")
+    changes: list[Change]
+    marks: list[EnvironmentMark]
+    continues: list[str] = Field(description="The series that were joined to this one after a rename.")
+
+
+class History(BaseModel):
+    project: str
+    branch: str
+    metric: str
+    unit: str
+    points: list[HistoryPoint] = Field(description="Oldest first.")
+    has_older: bool
+    series: list[SeriesHistory]
+    total: int = Field(description="The series that pass the filters, on all pages.")
+    next: str | None = None
+
+
+class TrendPoint(BaseModel):
+    commit: str
+    time: datetime
+    tags: list[str]
+    change: float = Field(description="The geometric mean of the states' times against the baseline's, less 1.")
+
+
+class Trend(BaseModel):
+    """One suite and config on one GPU model."""
+
+    suite: str
+    config: str
+    gpu: str | None
+    baseline: str = Field(description="The commit that the index starts from.")
+    tag: str | None = Field(description="Null where there is no tag, and the baseline is the trend's first commit.")
+    states: int
+    points: list[TrendPoint] = Field(description="Oldest first.")
+
+
+class BenchmarkDrift(BaseModel):
+    program: str
+    benchmark: str
+    states: int
+    change: float
+    interval: tuple[float, float] | None
+
+
+class Drift(Trend):
+    change: float | None = Field(description="The whole suite at its newest commit against the baseline.")
+    interval: tuple[float, float] | None
+    benchmarks: list[BenchmarkDrift] = Field(description="The most slowed first.")
+
+
+class NoisyState(SeriesName):
+    noise: float = Field(description="One standard deviation between runs.")
+    detectable: float = Field(description="The change that one run a side finds half of the time.")
+    runs_needed: int = Field(description="The runs a side that would do so for the change asked about.")
+    runs: int = Field(description="How many runs the figures rest on.")
+    cause: str | None
+    explanation: str
+
+
+class NoiseReport(BaseModel):
+    change: float
+    states: int = Field(description="All that were examined.")
+    total: int = Field(description="Those that cannot show the change, on all pages.")
+    items: list[NoisyState] = Field(description="The noisiest first.")
+    next: str | None
+
+
+class Rename(Submitted):
+    old: Text
+    new: Text
+
+
+class JoinRequest(Submitted):
+    """Says what was renamed. Each old series is joined to the one that has its new name."""
+
+    project: ProjectName = "default"
+    suite: Name | None = Field(None, description="By default, every suite.")
+    program: Rename | None = Field(None, description="Give the same name twice to narrow the join to a program.")
+    benchmark: Rename | None = Field(None, description="Likewise.")
+    axes: list[Rename] = Field(default_factory=list, max_length=100, description="Renamed axes.")
+    values: list[Rename] = Field(default_factory=list, max_length=1000, description="Renamed text values of axes.")
+    dry_run: bool = Field(False, description="Only count the series.")
+
+    @model_validator(mode="after")
+    def _renames_something(self) -> Self:
+        renames = [self.program, self.benchmark, *self.axes, *self.values]
+        if not any(rename and rename.old != rename.new for rename in renames):
+            raise ValueError("name a renamed program, benchmark, axis or value")
+        return self
+
+
+class Join(BaseModel):
+    id: str | None = Field(description="Null for a dry run.")
+    project: str
+    description: str
+    series: int
+    created_by: str
+    created_at: datetime

@@ -1,0 +1,99 @@
+"""Where messages go, and how their deliveries fared."""
+
+import base64
+import binascii
+from datetime import datetime
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, StringConstraints, model_validator
+
+from benchyard.wire.common import Name, ProjectName, Submitted
+
+TargetKind = Literal["webhook", "slack", "github"]
+EventName = Literal["finding.opened", "finding.culprit", "finding.resolved", "pull_request.compared"]
+DeliveryStatus = Literal["pending", "delivered", "failed"]
+Repository = Annotated[
+    str, StringConstraints(max_length=200, pattern=r"^[A-Za-z0-9_-]+/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$")
+]
+
+GITHUB_API = "https://api.github.com"
+SECRET_PREFIX = "whsec_"
+_SHORTEST_SECRET, _LONGEST_TEXT = 16, 2000
+
+
+def signing_key(secret: str) -> bytes:
+    """A secret in the form of Standard Webhooks holds its key in base64; any other is the key itself."""
+    if not secret.startswith(SECRET_PREFIX):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix(SECRET_PREFIX), validate=True)
+    except binascii.Error as error:
+        raise ValueError(f"a secret that starts with {SECRET_PREFIX} must go on in base64") from error
+
+
+def _is_one_word(text: str) -> bool:
+    return len(text) <= _LONGEST_TEXT and text.isascii() and text.isprintable() and " " not in text
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return _is_one_word(url) and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+class NewTarget(Submitted):
+    project: ProjectName = "default"
+    kind: TargetKind
+    name: Name | None = None
+    url: str | None = Field(None, repr=False, description="The webhook's address, or that of GitHub Enterprise's API.")
+    secret: str | None = Field(None, repr=False, description="The key that signs a webhook, or a GitHub token.")
+    repository: Repository | None = Field(None, description="For GitHub, `owner/name`.")
+    events: list[EventName] | None = Field(
+        None, min_length=1, description="By default `finding.opened`, and for GitHub `pull_request.compared`."
+    )
+
+    # Checked here and not field by field, since an error about a field repeats its value.
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        if (self.url is not None or self.kind != "github") and not _is_web_address(self.url or ""):
+            raise ValueError("`url` must be an address that starts with http:// or https://")
+        if self.secret is not None and not _is_one_word(self.secret):
+            raise ValueError("`secret` must be one word of ASCII characters")
+        if self.kind == "webhook" and len(signing_key(self.secret or "")) < _SHORTEST_SECRET:
+            raise ValueError(f"a webhook needs a `secret` of at least {_SHORTEST_SECRET} bytes to sign with")
+        if self.kind == "github" and not (self.secret and self.repository):
+            raise ValueError("GitHub needs a `repository`, and a token as `secret`")
+        return self
+
+
+class Target(BaseModel):
+    """Its address and secret are never shown again."""
+
+    id: str
+    project: str
+    kind: TargetKind
+    name: str
+    host: str
+    repository: str | None
+    events: list[EventName]
+    created_by: str
+    created_at: datetime
+
+
+class Delivery(BaseModel):
+    id: str = Field(description="The same in every attempt.")
+    project: str
+    target: str
+    target_name: str
+    kind: TargetKind
+    event: str
+    subject: str = Field(description="A finding's id, or a pull request's number.")
+    status: DeliveryStatus
+    attempts: int
+    error: str | None = Field(description="Why the last attempt failed.")
+    created_at: datetime
+    next_attempt_at: datetime | None
+    delivered_at: datetime | None
