@@ -2,8 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -17,8 +16,11 @@ class Extent(NamedTuple):
     size: int
 
 
-class FileSet:
-    """Unpacked content goes into one nameless scratch file: no uploaded path ever reaches the disk."""
+class FileSet(Mapping[str, bytes]):
+    """Each file is read when it is asked for.
+
+    Unpacked content goes into one nameless scratch file: no uploaded path ever reaches the disk.
+    """
 
     def __init__(self) -> None:
         self.entries: dict[str, Extent | Path] = {}
@@ -30,8 +32,7 @@ class FileSet:
 
     def __exit__(self, *exception: object) -> None:
         if self._scratch:
-            with closing(self._scratch):
-                self._scratch = None
+            self._scratch.close()
 
     def keep(self, chunks: Iterable[bytes]) -> Extent:
         if self._scratch is None:
@@ -40,7 +41,13 @@ class FileSet:
         self._scratch.writelines(chunks)
         return Extent(offset, self._scratch.tell() - offset)
 
-    def read(self, path: str) -> bytes:
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, path: str) -> bytes:
         entry = self.entries[path]
         if isinstance(entry, Path):
             try:

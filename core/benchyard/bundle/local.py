@@ -73,7 +73,7 @@ def _add_sidecars(name: str, root: Path, files: FileSet) -> None:
 def _named_folders(name: str, root: Path, files: FileSet) -> set[str]:
     """The sidecar folders of a file that was renamed without them."""
     try:
-        document, _ = parse_document(files.read(name))
+        document, _ = parse_document(files[name])
         named = {
             (str(typed_value(datum)), summary.hint)
             for benchmark in document.benchmarks or ()

@@ -92,7 +92,7 @@ class _Reading:
     def read(self, path: str) -> None:
         named_json = path.lower().endswith(".json")
         try:
-            results = read_results(self._files.read(path))
+            results = read_results(self._files[path])
         except InvalidInputError as error:
             if named_json and not isinstance(error, NotResultsError | EmptyFileError):
                 raise InvalidInputError(f"{path} {error}") from error
@@ -172,7 +172,7 @@ def _find_manifest(files: FileSet) -> str | None:
 
 def _read_manifest(files: FileSet, path: str | None) -> Manifest:
     try:
-        return Manifest.model_validate_json(files.read(path)) if path else Manifest()
+        return Manifest.model_validate_json(files[path]) if path else Manifest()
     except ValidationError as error:
         raise InvalidInputError(f"{path} is not a valid manifest: {explain_validation(error.errors())}") from error
 

@@ -41,7 +41,7 @@ def load_samples(path: str, results: Results, files: FileSet, used: set[str]) ->
             missing.append(sidecar.filename)
             return None
         used.add(found)
-        content = files.read(found)
+        content = files[found]
         if len(content) != 4 * sidecar.size:
             wrong_length.append(found)
             return None

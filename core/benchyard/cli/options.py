@@ -1,6 +1,6 @@
 """The options that every command which calls the server takes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,3 +15,6 @@ ProjectOption = Annotated[
     str | None, typer.Option("--project", envvar="BENCHYARD_PROJECT", show_envvar=True, help="The project's name.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ProgramFromOption = Annotated[
+    Literal["argv", "file"], typer.Option(help="Name each program by its recorded command, or by its file's path.")
+]

@@ -20,6 +20,14 @@ def new_app() -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
+def print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"Benchyard {version('benchyard')}")
+        raise typer.Exit
+
+
 def run_app(app: typer.Typer) -> None:
     try:
         app()

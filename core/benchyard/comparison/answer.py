@@ -123,6 +123,7 @@ def _state_fields(evaluation: Evaluation, rows: Indices) -> Iterator[dict[str, A
         strict=True,
     )
     is_speedup = evaluation.pairing.is_speedup
+    pooled = [0] * len(evaluation.verdicts) if judgement.pooled is None else judgement.pooled.tolist()
     for row, is_judged, change, low, high, more_runs, fails_gate, ref, cmp in columns:
         series, verdict = evaluation.pairing.series[row], evaluation.verdicts[row]
         more_runs = more_runs if verdict == "inconclusive" and more_runs else None
@@ -144,6 +145,7 @@ def _state_fields(evaluation: Evaluation, rows: Indices) -> Iterator[dict[str, A
             "change": change,
             "interval": None if low is None or high is None else (low, high),
             "more_runs": more_runs,
+            "pooled_runs": pooled[row],
             "fails_gate": fails_gate,
             "finding": evaluation.findings.get(row),
             "ref": ref,

@@ -86,10 +86,17 @@ def _resolve(
         rule for rule in settings.thresholds if any(name_matches(name, [rule.pattern]) for name in names)
     ]
     min_change, same_margin = settings.min_change, settings.same_margin
+    if "same_margin" not in settings.model_fields_set:
+        same_margin = _margin_for(min_change, same_margin)
     for override in [*overrides, options] if options else overrides:
         if override.min_change is not None:
-            # A margin below `min_change` would leave the changes between them undecided for good.
-            min_change, same_margin = override.min_change, max(same_margin, override.min_change)
+            min_change, same_margin = override.min_change, _margin_for(override.min_change, same_margin)
         if override.same_margin is not None:
             same_margin = override.same_margin
     return min_change, same_margin
+
+
+def _margin_for(min_change: float, inherited: float) -> float:
+    """A margin below `min_change` would leave the changes between them undecided for good, so it grows along."""
+    defaults = ProjectSettings()
+    return max(inherited, min_change / defaults.min_change * defaults.same_margin)

@@ -1,5 +1,6 @@
 """Compares files and folders on this machine, with no server."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from benchyard.bundle.local import gather
 from benchyard.bundle.reader import RunContent, read_run
 from benchyard.comparison.answer import answer
 from benchyard.comparison.engine import Question, evaluate
-from benchyard.comparison.tables import Coverage, RunTable, Series, SideTables, custom_column
+from benchyard.comparison.tables import Catalog, Coverage, RunTable, Series, SideTables, custom_column
+from benchyard.nvbench.records import gpu_model
 from benchyard.wire.comparisons import CompareOptions, Comparison
 from benchyard.wire.runs import Run
 
@@ -46,9 +48,17 @@ def local_side(tables: Sequence[RunTable]) -> SideTables:
 class LocalCatalog:
     """Numbers series as the database does for stored runs."""
 
-    def __init__(self) -> None:
-        self.series: dict[int, Series] = {}
-        self._numbers: dict[tuple[object, ...], int] = {}
+    def __init__(self, stored: Catalog | None = None, suite: str = "default", config: str = "default") -> None:
+        """Files that are to be compared with `stored` series join the given suite and config."""
+        self.series = dict(stored or {})
+        self._suite, self._config = suite, config
+        self._numbers: dict[tuple[object, ...], int] = {
+            (one.program, one.benchmark, one.axes_key, one.occurrence, gpu_model(one.device), one.slot): number
+            for number, one in self.series.items()
+            if (one.suite, one.config) == (suite, config)
+        }
+        # Far from any row's id, since tables of the history know series that the catalog does not.
+        self._fresh = itertools.count(1 << 48)
 
     def table(self, name: str, content: RunContent) -> RunTable:
         states = [state for of_file in content.states for state in of_file]
@@ -56,7 +66,7 @@ class LocalCatalog:
         others = [(position, state.other_summaries) for position, state in enumerate(states)]
         coverage = Coverage(content.files, content.crashes, content.manifest.scope)
         return RunTable(
-            run=Run(id=name, **content.run_fields()),
+            run=Run(id=name, suite=self._suite, config=self._config, **content.run_fields()),
             series=np.array(self._number(content), dtype=np.intp),
             column=content.columns.__getitem__,
             custom=lambda tag: custom_column(tag, others, len(states)),
@@ -68,8 +78,10 @@ class LocalCatalog:
         numbers = []
         for file, states in zip(content.files, content.states, strict=True):
             for state in states:
-                number = self._numbers.setdefault((file.program, *state.identity), len(self._numbers))
-                if number not in self.series:
-                    self.series[number] = Series.of(state, str(number), "default", "default", file.program)
+                key = (file.program, *state.identity)
+                if (number := self._numbers.get(key)) is None:
+                    number = self._numbers[key] = next(self._fresh)
+                    name = f"local-{len(self.series)}"
+                    self.series[number] = Series.of(state, name, self._suite, self._config, file.program)
                 numbers.append(number)
         return numbers

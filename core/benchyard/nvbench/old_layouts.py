@@ -59,6 +59,7 @@ def _state(state: Tree) -> Tree:
     summaries = state.get("summaries") or []
     named = summaries.items() if isinstance(summaries, dict) else [(s["name"], s["values"]) for s in summaries]
     return state | {
+        "name": state.get("name") or state.get("description"),
         "axis_values": _listed(state.get("axis_values")),
         "summaries": [_summary(name, _listed(values)) for name, values in named],
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 
 def _as_utc(moment: datetime) -> datetime:
@@ -26,6 +26,7 @@ Number = float | Literal["inf", "-inf", "nan"]
 """A measured number. JSON has no infinity or NaN, so those are text, as in NVBench's own files."""
 
 Item = TypeVar("Item")
+OneOrMore = Annotated[list[Item], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 _PLAINER = {"extra_forbidden": "No such field; check its spelling"}
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 
-from benchyard.wire.common import Submitted, Text, without_blanks
+from benchyard.wire.common import Name, OneOrMore, Submitted, Text, without_blanks
 from benchyard.wire.projects import Fraction
 from benchyard.wire.runs import Run, RunCrash, StateName
 
@@ -21,10 +21,10 @@ AxisChoice = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00
 class StateFilter(Submitted):
     """Values of one field are alternatives, as are values of one axis. Names match exactly or as globs."""
 
-    program: list[Text] = Field(default_factory=list)
-    benchmark: list[Text] = Field(default_factory=list)
-    axis: list[AxisChoice] = Field(default_factory=list, description="`Name=value`, such as `Elements=2^20`.")
-    device: list[Text] = Field(default_factory=list, description="Part of a GPU's name, or `cpu`.")
+    program: OneOrMore[Text] = Field(default_factory=list)
+    benchmark: OneOrMore[Text] = Field(default_factory=list)
+    axis: OneOrMore[AxisChoice] = Field(default_factory=list, description="`Name=value`, such as `Elements=2^20`.")
+    device: OneOrMore[Text] = Field(default_factory=list, description="Part of a GPU's name, or `cpu`.")
 
 
 class CompareOptions(StateFilter):
@@ -79,6 +79,13 @@ class CompareQuery(CompareOptions):
         return without_blanks(given)
 
 
+class FilesCompareQuery(CompareQuery):
+    """The query parameters of `POST /compare`, whose body stands for the side that is left out."""
+
+    name: Name = Field("files", description="What to call the body in the answer.")
+    program_from: Literal["argv", "file"] = "argv"
+
+
 class Measurement(BaseModel):
     center: float | None
     noise: float | Literal["inf"] | None = Field(description="The spread within a run, as a fraction.")
@@ -98,12 +105,21 @@ class ComparedState(StateName):
     change: float | None = Field(description="`cmp / ref - 1`, whichever direction is better.")
     interval: tuple[float, float] | None = Field(description="The 95% interval of `change`.")
     more_runs: int | None = Field(None, description="The further runs a side that would probably decide it.")
+    pooled_runs: int = Field(0, description="Earlier runs at the same level that `ref.center` also rests on.")
     fails_gate: bool = False
     finding: str | None = Field(None, description="A known finding that explains it, so that it fails no gate.")
     reference: str | None = Field(None, description="In a speed-up table, what it is compared with.")
     speedup: float | None = Field(None, description="In a speed-up table, how many times better than that it is.")
     ref: Measurement | None
     cmp: Measurement | None
+
+    def as_row(self) -> dict[str, Any]:
+        row = self.model_dump(exclude={"axes", "labels", "interval", "ref", "cmp"})
+        row["low"], row["high"] = self.interval or (None, None)
+        for name, side in (("ref", self.ref), ("cmp", self.cmp)):
+            row |= {f"{name}_{field}": side and getattr(side, field) for field in ("center", "runs", "samples")}
+            row[f"{name}_noise"] = None if side is None or side.noise is None else float(side.noise)
+        return self.with_axes(row)
 
 
 class VerdictCounts(BaseModel):
@@ -196,3 +212,7 @@ class Comparison(BaseModel):
     total: int = Field(description="The states that pass the filters, on all pages.")
     next: str | None
     states: list[ComparedState]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat record per listed state, for `pandas.DataFrame`."""
+        return [state.as_row() for state in self.states]

@@ -115,6 +115,10 @@ class StateName(BaseModel):
         repeat = f" #{self.occurrence + 1}" if self.occurrence else ""
         return (text + repeat + (f" (card {self.slot + 1})" if self.slot else "")).strip()
 
+    def with_axes(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Adds a column per axis, as `axis:NAME` where the name is taken."""
+        return row | {f"axis:{name}" if name in row else name: value for name, value in self.axes.items()}
+
 
 class State(StateName):
     id: str
@@ -124,6 +128,14 @@ class State(StateName):
     note: str | None = Field(description="Why it was skipped, failed or went unmeasured.")
     has_samples: bool
     summaries: list[Summary]
+
+    def as_row(self) -> dict[str, Any]:
+        """A column per axis and per summary's tag."""
+        values = {summary.tag: summary.value for summary in reversed(self.summaries) if summary.value is not None}
+        numbers = {tag: float(value) if value in ("inf", "-inf", "nan") else value for tag, value in values.items()}
+        return self.with_axes(
+            dict(reversed(numbers.items())) | self.model_dump(exclude={"axes", "labels", "summaries"})
+        )
 
 
 class StateDetail(State):

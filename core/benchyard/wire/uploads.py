@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 
-from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text, without_blanks
+from benchyard.wire.common import AxisValue, Moment, Name, OneOrMore, ProjectName, Submitted, Text, without_blanks
 
 MANIFEST_NAME = "benchyard.json"
 
@@ -30,7 +30,7 @@ class UploadFields(Submitted):
     gpu_uuid: Name | None = None
     driver: Name | None = None
     toolkit: Name | None = None
-    label: list[Label] = Field(default_factory=list, max_length=100, description="`key=value`, repeated.")
+    label: OneOrMore[Label] = Field(default_factory=list, max_length=100, description="`key=value`, repeated.")
     program_from: Literal["argv", "file"] = Field("argv", description="What names a file's program.")
     whole_suite: bool = Field(False, description="Every program ran, so a missing one is `removed`, not `not_run`.")
 

@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("project_id", KEY, nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
         sa.Column("uploaded_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("token_id", KEY, nullable=True),
         sa.Column("suite", sa.Text(), nullable=False),
         sa.Column("config", sa.Text(), nullable=False),
         sa.Column("commit_sha", sa.Text(), nullable=True),

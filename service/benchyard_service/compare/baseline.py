@@ -12,6 +12,7 @@ from benchyard.nvbench.records import gpu_model
 from benchyard.units import counted
 from benchyard_service.compare.selection import NewestOfEachSeries, Selection, runs_along, short
 from benchyard_service.projects.lineage import Point, find_point, in_history, lineage
+from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.loading import load_tables
 from benchyard_service.runs.tables import RunRow
 
@@ -52,10 +53,18 @@ def _searches(session: Session, run: RunRow) -> Iterator[_Search]:
     if run.merge_base and run.merge_base != run.commit:
         base = find_point(session, project, run.merge_base)
         start = base or Point(run.merge_base, None, run.ordered_at)
-        yield _Search(lineage(session, project, default, start), default, "the merge base", is_guess=base is None)
+        target = _branch_of(session, project, run.merge_base)
+        yield _Search(lineage(session, project, target, start), target, "the merge base", is_guess=base is None)
         return
     for branch in dict.fromkeys((default, run.branch or default)):
         yield _Search(itertools.islice(lineage(session, project, branch, own), 1, None), branch, "the parent")
+
+
+def _branch_of(session: Session, project: ProjectRow, point: str) -> str:
+    """The default branch, unless the commit was measured only on another, such as a release's."""
+    query = select(RunRow.branch).where(RunRow.project_id == project.id, RunRow.point == point, RunRow.is_evidence)
+    branches = {branch for branch in session.scalars(query) if branch}
+    return min(branches) if branches and project.default_branch not in branches else project.default_branch
 
 
 def _nearest(session: Session, cmp: Sequence[RunRow], search: _Search) -> Selection | None:
@@ -102,7 +111,7 @@ def _shares_a_model(run: RunRow, models: set[str]) -> bool:
     return not (models and run.gpus) or not models.isdisjoint(map(gpu_model, run.gpus))
 
 
-def find_history(session: Session, ref: Selection, cmp: Selection) -> list[RunRow]:
+def find_history(session: Session, ref: Selection, cmp: Sequence[RunRow]) -> list[RunRow]:
     """The clean runs of the reference's commit and its ancestors, oldest first, less those of either side."""
     if not ref.runs:
         return []
@@ -110,12 +119,12 @@ def find_history(session: Session, ref: Selection, cmp: Selection) -> list[RunRo
     runs = [run for run in ref.runs if run.project_id == project.id]
     # Named runs may span commits, and nothing after the oldest may count.
     start = min(runs, key=lambda run: (run.ordered_at, run.id)) if ref.named_directly else runs[-1]
-    proposals = {run.branch for run in cmp.runs if run.pull_request}
+    proposals = {run.branch for run in cmp if run.pull_request}
     branch = start.branch if start.branch and start.branch not in proposals else project.default_branch
     points = lineage(session, project, branch, find_point(session, project, start.point))
-    sides = {run.id for run in (*ref.runs, *cmp.runs)}
+    sides = {run.id for run in (*ref.runs, *cmp)}
     # Other runs of `cmp`'s commit may already hold its change.
-    unrelated = RunRow.point.not_in({run.point for run in cmp.runs} - {start.point})
+    unrelated = RunRow.point.not_in({run.point for run in cmp} - {start.point})
     found = _comparable_runs(session, itertools.islice(points, _FURTHEST_HISTORY), branch, runs, unrelated)
     commits = [at_point for _, at_point in itertools.islice(found, HISTORY_COMMITS + 1)]
     return [run for at_point in reversed(commits) for run in at_point if run.id not in sides]

@@ -1,11 +1,13 @@
 """Answers a comparison's query from the database."""
 
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.answer import answer
 from benchyard.comparison.engine import Evaluation, Question, evaluate
+from benchyard.comparison.tables import RunTable
 from benchyard.errors import InvalidInputError, NotFoundError
 from benchyard.wire.comparisons import CompareOptions, CompareQuery, Comparison
 from benchyard_service.access.permissions import Access
@@ -17,6 +19,7 @@ from benchyard_service.jobs.comparing import job_sides
 from benchyard_service.paging import parse_cursor
 from benchyard_service.runs.loading import load_tables
 from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.tables import RunRow
 
 
 def compare(session: Session, access: Access, query: CompareQuery, base_url: str) -> Comparison:
@@ -34,7 +37,7 @@ def present(evaluation: Evaluation, query: CompareQuery, base_url: str) -> Compa
 def evaluate_query(session: Session, access: Access, query: CompareQuery, base_url: str | None = None) -> Evaluation:
     """Keep the session open for as long as the evaluation is used: its columns load on demand."""
     if query.job is None:
-        return evaluate_sides(session, *_choose_sides(session, access, query), query, base_url)
+        return evaluate_sides(session, *choose_sides(session, access, query), query, base_url)
     if query.ref or query.cmp:
         raise InvalidInputError("`job` stands for both sides, so leave out `ref` and `cmp`.")
     sides = job_sides(session, access, query.job)
@@ -55,14 +58,12 @@ def evaluate_sides(
     looks: int = 1,
 ) -> Evaluation:
     ref_tables, cmp_tables = ref.tables(session, base_url), cmp.tables(session, base_url)
-    # A reference's history says nothing about the other benchmarks or GPUs that it is compared with.
-    uses_history = options.method == "auto" and not (options.names_a_reference or options.across)
     question = Question(
         ref=ref_tables,
         cmp=cmp_tables,
         catalog=load_catalog(session, [*ref_tables.series(), *cmp_tables.series()]),
         options=options,
-        history=load_tables(session, find_history(session, ref, cmp)) if uses_history else (),
+        history=load_history(session, ref, cmp.runs, options),
         settings=cmp.runs[-1].project.settings,
         looks=looks,
         known=known_changes(session, ref.runs, cmp.runs) if ref.runs else {},
@@ -71,7 +72,14 @@ def evaluate_sides(
     return evaluate(question)
 
 
-def _choose_sides(session: Session, access: Access, query: CompareQuery) -> tuple[Selection, Selection]:
+def load_history(session: Session, ref: Selection, cmp: Sequence[RunRow], options: CompareOptions) -> list[RunTable]:
+    # A reference's history says nothing about the other benchmarks or GPUs that it is compared with.
+    if options.method != "auto" or options.names_a_reference or options.across:
+        return []
+    return load_tables(session, find_history(session, ref, cmp))
+
+
+def choose_sides(session: Session, access: Access, query: CompareQuery) -> tuple[Selection, Selection]:
     selector = query.cmp or (query.ref if query.names_a_reference else None)
     if selector is None:
         raise InvalidInputError("Name `cmp`: run ids, or with `project` a commit, branch, tag or label.")

@@ -1,16 +1,19 @@
 """The route that compares."""
 
-from typing import Annotated
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from benchyard.errors import UnauthorizedError
 from benchyard.reports.formats import FORMATS
-from benchyard.wire.comparisons import CompareQuery, Comparison
+from benchyard.wire.comparisons import CompareQuery, Comparison, FilesCompareQuery
 from benchyard_service.access.callers import CanRead
 from benchyard_service.compare.comparing import compare
-from benchyard_service.feature import BaseUrl, Db
+from benchyard_service.compare.unstored import compare_unstored
+from benchyard_service.feature import BaseUrl, CurrentService, Db
 from benchyard_service.pages.comparison import comparison_page
 from benchyard_service.problems import wants_html
+from benchyard_service.runs.receiving import RESULTS_BODY, process_body
 
 router = APIRouter(tags=["compare"])
 
@@ -27,7 +30,29 @@ def compare_sides(
         if wants_html(request):
             response = comparison_page(request, session, access, query, base_url)
         else:
-            chosen = FORMATS[query.format or "json"]
-            response = Response(chosen.render(compare(session, access, query, base_url)), media_type=chosen.media_type)
+            response = _in_format(compare(session, access, query, base_url), query)
     response.headers.add_vary_header("Accept")
     return response
+
+
+@router.post("/compare", response_model=Comparison, responses={200: _TEXT_ANSWERS}, openapi_extra=RESULTS_BODY)
+async def compare_files(
+    query: Annotated[FilesCompareQuery, Query()],
+    request: Request,
+    service: CurrentService,
+    access: CanRead,
+    base_url: BaseUrl,
+) -> Response:
+    """Compares results with stored runs, and stores nothing. Name either `ref` or `cmp`; the body is the other."""
+    if access.role is None:
+        raise UnauthorizedError("Sending files needs a token, even to compare them with a public project.")
+
+    def respond(body: IO[bytes]) -> Response:
+        return _in_format(compare_unstored(service, access, query, body, base_url), query)
+
+    return await process_body(request, respond)
+
+
+def _in_format(comparison: Comparison, query: CompareQuery) -> Response:
+    chosen = FORMATS.get(query.format or "json", FORMATS["json"])
+    return Response(chosen.render(comparison), media_type=chosen.media_type)

@@ -51,12 +51,12 @@ def store_upload(service: Service, access: Access, body: IO[bytes], fields: Uplo
         same = select(RunRow).where(RunRow.project_id == project.id, RunRow.fingerprint == prepared.fingerprint)
         if existing := session.scalar(same):
             return existing, False
-        run = _insert_run(session, project, prepared)
+        run = _insert_run(session, project, prepared, access.token_id)
         service.run_changed(session, run)
         return run, True
 
 
-def _insert_run(session: Session, project: ProjectRow, prepared: PreparedRun) -> RunRow:
+def _insert_run(session: Session, project: ProjectRow, prepared: PreparedRun, token_id: int | None) -> RunRow:
     fields, content, public_id = prepared.fields, prepared.content, new_id("r")
     point, origin = fields.commit or public_id, content.manifest.origin
     record = CommitRecord(commit=point, parent=fields.parent, committed_at=fields.committed_at)
@@ -66,6 +66,7 @@ def _insert_run(session: Session, project: ProjectRow, prepared: PreparedRun) ->
         project=project,
         fingerprint=prepared.fingerprint,
         uploaded_at=now(),
+        token_id=token_id,
         branch=_branch(fields, origin, project),
         point=point,
         ordered_at=record_commits(session, project, [record])[point].ordered_at,

@@ -36,6 +36,8 @@ class RunRow(Base):
     fingerprint: Mapped[str]
     """A hash of the unpacked files and the fields, which makes a retry harmless."""
     uploaded_at: Mapped[datetime]
+    token_id: Mapped[int | None] = mapped_column(Key)
+    """The uploader's, where it had one."""
     suite: Mapped[str]
     config: Mapped[str]
 

@@ -1,10 +1,8 @@
 """The route that takes a run."""
 
-import tempfile
 from typing import IO, Annotated
 from urllib.parse import urlencode
 
-import anyio.to_thread
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy.orm import Session
 
@@ -13,27 +11,19 @@ from benchyard_service.access.callers import CanUpload
 from benchyard_service.compare.baseline import find_baseline, run_before
 from benchyard_service.feature import BaseUrl, CurrentService
 from benchyard_service.guards import UPLOAD_PATH
-from benchyard_service.runs.admission import Admission
 from benchyard_service.runs.describing import run_url
+from benchyard_service.runs.receiving import RESULTS_BODY, process_body
 from benchyard_service.runs.storing import store_upload
 from benchyard_service.runs.tables import RunDetailRow, RunRow
 
 router = APIRouter(tags=["runs"])
-
-_BYTES = {"schema": {"type": "string", "format": "binary"}}
-_BODY = {
-    "required": True,
-    "description": "An NVBench JSON file, an archive of JSON files with their sidecars, or a multipart form of those.",
-    "content": {"application/octet-stream": _BYTES},
-}
-_WRITE_BYTES = 4 << 20
 
 
 @router.post(
     UPLOAD_PATH,
     status_code=201,
     responses={200: {"model": UploadReceipt, "description": "The same files and fields were stored before"}},
-    openapi_extra={"requestBody": _BODY},
+    openapi_extra=RESULTS_BODY,
 )
 async def upload_run(
     fields: Annotated[UploadFields, Query()],
@@ -52,19 +42,7 @@ async def upload_run(
         with service.database.reading() as session:
             return _receipt(session, run, base_url)
 
-    admission: Admission = request.app.state.admission
-    with admission.admitted(), tempfile.TemporaryFile() as body:
-        await _receive(request, body)
-        return await anyio.to_thread.run_sync(store, body, limiter=admission.workers)
-
-
-async def _receive(request: Request, body: IO[bytes]) -> None:
-    pending = bytearray()
-    async for chunk in request.stream():
-        pending += chunk
-        if len(pending) >= _WRITE_BYTES or not chunk:
-            await anyio.to_thread.run_sync(body.write, pending)
-            pending = bytearray()
+    return await process_body(request, store)
 
 
 def _receipt(session: Session, run: RunRow, base_url: str) -> UploadReceipt:
