@@ -1,13 +1,18 @@
 """Registers CUB's device-wide algorithms with `cuda.bench`, over types and sizes."""
 
+import os
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
 
 import cupy
 import numpy as np
 from cuda import bench
 
 from benchyard_worker.cub import workloads
-from benchyard_worker.cub.workloads import Workload
+from benchyard_worker.cub.workloads import Array, Workload
 
 Prepare = Callable[[type, int], Workload]
 
@@ -27,25 +32,48 @@ _ALGORITHMS: dict[Prepare, list[str]] = {
 
 
 def _run_state(prepare: Prepare, state: bench.State) -> None:
+    _compile_selected(state.get_device())
     with cupy.cuda.Device(state.get_device()):
         try:
-            _check_and_time(prepare, state)
+            _time(prepare, state)
         except MemoryError:
             state.skip("The input does not fit in this GPU's free memory.")
         cupy.get_default_memory_pool().free_all_blocks()
 
 
-def _check_and_time(prepare: Prepare, state: bench.State) -> None:
+def _time(prepare: Prepare, state: bench.State) -> None:
     items = state.get_int64("Elements")
-    work = prepare(_TYPES[state.get_string("T")], items)
-    storage = cupy.empty(max(work.launch(temp_storage=None), 1), np.uint8)
-    work.launch(temp_storage=storage)
-    if not work.is_correct():
-        raise RuntimeError(f"{prepare.__name__} gave a wrong result, so it was not timed")
+    work, storage = _checked(prepare, state.get_string("T"), items)
     state.add_element_count(items)
     state.add_global_memory_reads(work.bytes_read)
     state.add_global_memory_writes(work.bytes_written)
     state.exec(lambda launch: work.launch(temp_storage=storage, stream=launch.get_stream()))
+
+
+def _checked(prepare: Prepare, type_name: str, items: int) -> tuple[Workload, Array]:
+    work = prepare(_TYPES[type_name], items)
+    storage = cupy.empty(max(work.launch(temp_storage=None), 1), np.uint8)
+    work.launch(temp_storage=storage)
+    if not work.is_correct():
+        raise RuntimeError(f"{prepare.__name__} gave a wrong result, so it was not timed")
+    return work, storage
+
+
+@cache
+def _compile_selected(device: int | None) -> None:
+    """Compile on every core before anything is timed. One after another, it takes longer than all the measuring."""
+
+    def compile_one(prepare: Prepare, type_name: str) -> None:
+        with cupy.cuda.Device(device):
+            _checked(prepare, type_name, 2 ** _SIZE_EXPONENTS[0])
+
+    picked = {value for option, value in pairwise(sys.argv) if option == "-b"}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for index, (prepare, types) in enumerate(_ALGORITHMS.items()):
+            if not picked or str(index) in picked:
+                for type_name in types:
+                    # A failure here comes again in the state that it belongs to, which reports it.
+                    pool.submit(compile_one, prepare, type_name)
 
 
 def _register(prepare: Prepare, types: list[str]) -> None:
@@ -55,7 +83,7 @@ def _register(prepare: Prepare, types: list[str]) -> None:
     benchmark = bench.register(run).set_name(prepare.__name__)
     benchmark.add_string_axis("T", types).add_int64_power_of_two_axis("Elements", _SIZE_EXPONENTS)
     # NVBench's default criterion spends seconds on each microsecond kernel.
-    benchmark.set_stopping_criterion("entropy").set_timeout(1.0).set_batch_target_time(0.02)
+    benchmark.set_stopping_criterion("entropy").set_timeout(0.5).set_batch_target_time(0.02)
 
 
 for _prepare, _types in _ALGORITHMS.items():

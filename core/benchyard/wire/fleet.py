@@ -1,0 +1,120 @@
+"""What a worker and the service say to each other. The service plans a job step by step; the worker measures."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text
+from benchyard.wire.jobs import Card, JobRequest, OfferedSuite
+from benchyard.wire.uploads import CommitRecord, Label, Purpose
+
+Sha = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
+Side = Literal["ref", "cmp"]
+
+LONGEST_BISECTION = 10_000
+MOST_LOG_LINES = 2000
+
+
+class Offer(Submitted):
+    """Registers a worker, and is sent again as its heartbeat."""
+
+    name: Name
+    version: Name
+    cards: list[Card] = Field(min_length=1, max_length=100)
+    suites: list[OfferedSuite] = Field(min_length=1, max_length=1000)
+    labels: list[Label] = Field(default_factory=list, max_length=100)
+
+
+class Welcome(BaseModel):
+    heartbeat_seconds: float
+
+
+class Claim(Submitted):
+    card: Name
+
+
+class Assignment(BaseModel):
+    job: str
+    attempt: int
+    request: JobRequest
+    ref_commit: Sha | None = Field(description="Set once an attempt has resolved the commits, so that they stay put.")
+    cmp_commit: Sha | None
+
+
+class ClaimAnswer(BaseModel):
+    assignment: Assignment | None
+    work_remains: bool = Field(description="An unfinished job fits this card, even if another worker has it.")
+    draining: bool
+
+
+class Report(Submitted):
+    """Renews the lease."""
+
+    message: Text | None = None
+    progress: float | None = Field(None, ge=0, le=1)
+    first_line: int = Field(0, ge=0, le=2**31 - 1 - MOST_LOG_LINES, description="Numbers the lines within the attempt.")
+    lines: list[Text] = Field(default_factory=list, max_length=MOST_LOG_LINES)
+
+
+class Preparation(Submitted):
+    """What the worker found out before measuring."""
+
+    ref_commit: Sha | None = None
+    cmp_commit: Sha | None = None
+    path: list[CommitRecord] = Field(default_factory=list, max_length=LONGEST_BISECTION, description="Oldest first.")
+    programs: list[Name] = Field(default_factory=list, max_length=100_000, description="Those of a run job.")
+
+
+class Target(BaseModel):
+    """One state to measure again."""
+
+    program: str
+    benchmark: str
+    axes: dict[str, AxisValue]
+
+
+class Turn(BaseModel):
+    commit: Sha | None
+    side: Side | None = None
+
+
+class Step(BaseModel):
+    """Commits to measure one after another, each in fresh processes."""
+
+    number: int
+    title: str
+    purpose: Purpose
+    turns: list[Turn]
+    programs: list[str] = Field(default_factory=list, description="A run job's share. It may be done in part.")
+    targets: list[Target] = Field(default_factory=list, description="Empty for all that the job's filters admit.")
+
+
+class StepResult(Submitted):
+    number: int = Field(ge=0, le=1_000_000)
+    runs: list[Name] = Field(default_factory=list, max_length=100, description="One for each turn.")
+    programs: list[Name] = Field(default_factory=list, max_length=100_000, description="Those that are done.")
+    broken_commit: Sha | None = Field(None, description="It did not build, or gave no results.")
+    problem: Text | None = None
+    gpu_seconds: float = Field(0, ge=0, le=1e9)
+
+
+class NextStep(BaseModel):
+    step: Step | None = Field(description="Null where the attempt has nothing left to do.")
+
+
+class Resignation(Submitted):
+    """Ends an attempt early: for good, for another try that counts against the limit, or through no fault."""
+
+    then: Literal["fail", "retry", "requeue"]
+    message: Text
+    gpu_seconds: float = Field(0, ge=0, le=1e9, description="Spent on the step that was cut short.")
+
+
+class Trigger(Submitted):
+    """A watched branch's commits, or a schedule's latest due time. The service queues what it has not seen."""
+
+    project: ProjectName
+    suite: Name
+    branch: Name | None = None
+    commits: list[Sha] = Field(default_factory=list, max_length=1000, description="Newest first.")
+    due_at: Moment | None = None

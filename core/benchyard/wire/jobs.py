@@ -1,0 +1,180 @@
+"""Jobs and workers, as people and programs submit and read them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_validator, model_validator
+
+from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text
+from benchyard.wire.uploads import Label, Scope
+
+JobKind = Literal["run", "compare", "bisect"]
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+JobOutcome = Literal["measured", "regression", "improvement", "same", "inconclusive", "culprit", "range", "not_reproduced"]
+WorkerStatus = Literal["idle", "busy", "draining", "offline"]
+
+FINISHED: tuple[JobStatus, ...] = ("succeeded", "failed", "cancelled")
+
+
+def _stays_inside(text: str) -> str:
+    if ".." in text:
+        raise ValueError("must not hold '..'")
+    return text
+
+
+# Both end up in argument lists, so neither may look like an option, a range or a make variable.
+Revision = Annotated[str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@~^#-]*$"), AfterValidator(_stays_inside)]
+ProgramName = Annotated[str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@ -]*$"), AfterValidator(_stays_inside)]
+
+
+def parse_axis_filter(text: str) -> tuple[str, list[str]]:
+    """Read `T=I32`, `T=I32,I64`, `T=[I32,I64]` or `Elements[pow2]=20`."""
+    name, separator, listed = (part.strip() for part in text.partition("="))
+    if not (name and separator and listed):
+        raise ValueError(f"the axis filter {text!r} should look like NAME=VALUE or NAME=[A,B]")
+    values = [value.strip() for value in listed.removeprefix("[").removesuffix("]").split(",")]
+    if name.endswith("[pow2]"):
+        return name.removesuffix("[pow2]").strip(), [f"2^{value}" for value in values]
+    return name, values
+
+
+def parse_axis_filters(texts: list[str]) -> dict[str, list[AxisValue]]:
+    axes: dict[str, list[AxisValue]] = {}
+    for name, values in map(parse_axis_filter, texts):
+        axes.setdefault(name, []).extend(values)
+    return axes
+
+
+class JobRequest(Submitted):
+    """The body of `POST /api/v1/jobs`. It names a suite, commits and filters, never a command."""
+
+    project: ProjectName = "default"
+    suite: Name
+    kind: JobKind = "run"
+    ref: Revision | None = Field(None, description="The baseline, or a bisection's good end.")
+    cmp: Revision | None = Field(None, description="The change, a bisection's bad end, or the commit to run.")
+    max_rounds: int = Field(6, ge=1, le=50, description="How often a state in doubt is measured on each side.")
+    programs: list[ProgramName] = Field(default_factory=list, max_length=5000)
+    benchmarks: list[Text] = Field(default_factory=list, max_length=5000)
+    axes: dict[Text, list[AxisValue]] = Field(default_factory=dict, max_length=100)
+    priority: int = Field(0, ge=-100, le=100, description="Higher goes first.")
+    gpu_model: Name | None = Field(None, description="Words of the card's name, such as `H100`.")
+    labels: list[Label] = Field(default_factory=list, max_length=100, description="`key=value` that a worker must have.")
+    pull_request: Name | None = Field(None, description="A newer job for it replaces the one that is still queued.")
+    key: Name | None = Field(None, description="Submitting the same key again answers with the first job.")
+
+    @field_validator("axes", mode="before")
+    @classmethod
+    def _accept_short_forms(cls, given: Any) -> Any:
+        if isinstance(given, list) and all(isinstance(text, str) for text in given):
+            return parse_axis_filters(given)
+        if isinstance(given, dict):
+            return {name: values if isinstance(values, list) else [values] for name, values in given.items()}
+        return given
+
+    @field_validator("pull_request", mode="before")
+    @classmethod
+    def _accept_number(cls, given: Any) -> Any:
+        return str(given) if type(given) is int else given
+
+    @model_validator(mode="after")
+    def _has_its_commits(self) -> Self:
+        if self.kind != "run" and not (self.ref and self.cmp):
+            raise ValueError(f"a {self.kind} job needs both ref and cmp")
+        if self.kind == "run" and self.ref and self.cmp and self.ref != self.cmp:
+            raise ValueError("a run job measures one commit; for two, submit a compare job")
+        return self
+
+    @property
+    def names_commits(self) -> bool:
+        return bool(self.ref or self.cmp)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(programs=self.programs, benchmarks=self.benchmarks, axes=self.axes)
+
+
+class Probe(BaseModel):
+    """One commit of a bisection's range."""
+
+    commit: str
+    subject: str | None = None
+    verdict: Literal["good", "bad", "unclear", "skipped"] | None = Field(description="Null where it was not tried.")
+    order: int | None = Field(None, description="When it was first tried: 1, 2, ...")
+    runs: list[str] = Field(default_factory=list)
+
+
+class Job(BaseModel):
+    id: str
+    url: str = Field(description="The job's page.")
+    project: str
+    suite: str
+    kind: JobKind
+    status: JobStatus
+    ref: str | None
+    cmp: str | None
+    ref_commit: str | None = Field(description="What `ref` meant when a worker first took the job.")
+    cmp_commit: str | None
+    max_rounds: int
+    programs: list[str]
+    benchmarks: list[str]
+    axes: dict[str, list[AxisValue]]
+    priority: int
+    gpu_model: str | None
+    labels: list[str]
+    pull_request: str | None
+    submitted_by: str | None
+    parent: str | None = Field(description="The run job that this one is a shard of.")
+    created_at: Moment
+    started_at: Moment | None
+    finished_at: Moment | None
+    attempt: int
+    worker: str | None = Field(description="The name of the worker that has it, or had it last.")
+    device: str | None
+    message: str = Field(description="Why it waits, what it is doing, or how it ended.")
+    progress: float | None = Field(description="The part of the current measurement that is done.")
+    rounds: int = Field(description="The steps that are measured and count.")
+    gpu_seconds: float
+    outcome: JobOutcome | None
+    culprit: str | None = Field(description="The first bad commit, after a bisection that found one.")
+    suspects: list[str] = Field(description="The commits that a bisection could not tell apart, oldest first.")
+    compare_url: str | None = Field(description="The job's comparison, or the evidence against its culprit.")
+
+
+class JobDetail(Job):
+    runs: list[str]
+    shards: list[str]
+    path: list[Probe] = Field(description="A bisection's commits, from the good end to the bad one.")
+
+
+class LogLine(BaseModel):
+    attempt: int
+    text: str
+
+
+class JobLog(BaseModel):
+    items: list[LogLine]
+    next: str | None = Field(description="Pass as `cursor` for what follows; null once the job has ended and all is read.")
+
+
+class Card(Submitted):
+    id: Name = Field(description="The GPU's UUID, or `none@HOST` for a worker without one.")
+    model: Name | None = None
+    index: int | None = Field(None, ge=0, le=1_000_000)
+
+
+class OfferedSuite(Submitted):
+    project: ProjectName
+    suite: Name
+    builds_commits: bool
+
+
+class Worker(BaseModel):
+    id: str
+    name: str
+    version: str
+    status: WorkerStatus
+    cards: list[Card]
+    suites: list[OfferedSuite]
+    labels: list[str]
+    jobs: list[str] = Field(description="The jobs that it is running.")
+    seen_at: Moment

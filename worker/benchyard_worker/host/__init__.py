@@ -1,0 +1,1 @@
+"""The machine: its cards, its locks and the processes started on it."""

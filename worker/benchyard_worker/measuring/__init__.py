@@ -1,0 +1,1 @@
+"""From programs to an archive of results: selection, crash splitting and the record of conditions."""

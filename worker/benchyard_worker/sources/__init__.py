@@ -1,0 +1,1 @@
+"""Commits of a suite's repository, checked out and built."""
