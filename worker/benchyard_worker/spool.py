@@ -70,7 +70,9 @@ class Spool:
         """Upload a run, also one that has already gone up. It stays in the spool unless the server answered."""
         with self._sending:
             try:
-                answer = self._connection.post_file("/api/v1/runs", run.entry.fields.as_query(), io.BytesIO(run.archive))
+                answer = self._connection.post_file(
+                    "/api/v1/runs", run.entry.fields.as_query(), io.BytesIO(run.archive)
+                )
             except (InvalidInputError, TooLargeError) as error:
                 raise RefusedError(f"The server refused a run: {error} {self._set_aside(run, error)}") from error
             receipt = UploadReceipt.model_validate_json(answer.content)

@@ -9,7 +9,9 @@ from benchyard.wire.uploads import Label, Scope
 
 JobKind = Literal["run", "compare", "bisect"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-JobOutcome = Literal["measured", "regression", "improvement", "same", "inconclusive", "culprit", "range", "not_reproduced"]
+JobOutcome = Literal[
+    "measured", "regression", "improvement", "same", "inconclusive", "culprit", "range", "not_reproduced"
+]
 WorkerStatus = Literal["idle", "busy", "draining", "offline"]
 
 FINISHED: tuple[JobStatus, ...] = ("succeeded", "failed", "cancelled")
@@ -22,8 +24,12 @@ def _stays_inside(text: str) -> str:
 
 
 # Both end up in argument lists, so neither may look like an option, a range or a make variable.
-Revision = Annotated[str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@~^#-]*$"), AfterValidator(_stays_inside)]
-ProgramName = Annotated[str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@ -]*$"), AfterValidator(_stays_inside)]
+Revision = Annotated[
+    str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@~^#-]*$"), AfterValidator(_stays_inside)
+]
+ProgramName = Annotated[
+    str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@ -]*$"), AfterValidator(_stays_inside)
+]
 
 
 def parse_axis_filter(text: str) -> tuple[str, list[str]]:
@@ -58,7 +64,9 @@ class JobRequest(Submitted):
     axes: dict[Text, list[AxisValue]] = Field(default_factory=dict, max_length=100)
     priority: int = Field(0, ge=-100, le=100, description="Higher goes first.")
     gpu_model: Name | None = Field(None, description="Words of the card's name, such as `H100`.")
-    labels: list[Label] = Field(default_factory=list, max_length=100, description="`key=value` that a worker must have.")
+    labels: list[Label] = Field(
+        default_factory=list, max_length=100, description="`key=value` that a worker must have."
+    )
     pull_request: Name | None = Field(None, description="A newer job for it replaces the one that is still queued.")
     key: Name | None = Field(None, description="Submitting the same key again answers with the first job.")
 
@@ -153,7 +161,9 @@ class LogLine(BaseModel):
 
 class JobLog(BaseModel):
     items: list[LogLine]
-    next: str | None = Field(description="Pass as `cursor` for what follows; null once the job has ended and all is read.")
+    next: str | None = Field(
+        description="Pass as `cursor` for what follows; null once the job has ended and all is read."
+    )
 
 
 class Card(Submitted):

@@ -80,7 +80,10 @@ class HostLocks:
     def _excluding(self, ours: str, theirs: str, task: Task, waiting_for: str) -> Iterator[None]:
         with ExitStack() as held:
             # Whoever waits holds the turnstile, so that a stream of the other kind can't starve them.
-            with lock(self._path("turnstile"), task, "its turn on this host"), lock(self._path(theirs), task, waiting_for):
+            with (
+                lock(self._path("turnstile"), task, "its turn on this host"),
+                lock(self._path(theirs), task, waiting_for),
+            ):
                 held.enter_context(lock(self._path(ours), task, waiting_for, shared=True))
             yield
 

@@ -111,7 +111,9 @@ class Station:
             finally:
                 self.seconds_used += time.monotonic() - started
 
-    def _store(self, subject: Subject, order: Order, harvest: Harvest, log: CardLog, *, is_complete: bool) -> SpooledRun:
+    def _store(
+        self, subject: Subject, order: Order, harvest: Harvest, log: CardLog, *, is_complete: bool
+    ) -> SpooledRun:
         assert subject.versions
         scope = order.selection.recorded_scope
         if scope.programs or not is_complete:

@@ -80,7 +80,9 @@ class Builds:
             marker.unlink(missing_ok=True)
             _check_out(Mirror(self.cache, suite), sha, folder, task)
         self.build_in_place(suite, folder, programs, task)
-        is_partial = bool(programs) and build_command(suite.build or (), programs) != build_command(suite.build or (), ())
+        is_partial = bool(programs) and build_command(suite.build or (), programs) != build_command(
+            suite.build or (), ()
+        )
         earlier = built.programs if built and built.programs else []
         built = Built(programs=sorted({*earlier, *programs}) if is_partial else None, size=_size_of(folder))
         marker.write_text(built.model_dump_json())
@@ -107,7 +109,9 @@ class Builds:
 def _check_out(mirror: Mirror, sha: str, folder: Path, task: Task) -> None:
     task.reporter.progress(f"Checking out {sha:.10}")
     shutil.rmtree(folder, ignore_errors=True)
-    supervised_git(folder.parent, task, "clone", "--quiet", "--shared", "--no-checkout", str(mirror.folder), str(folder))
+    supervised_git(
+        folder.parent, task, "clone", "--quiet", "--shared", "--no-checkout", str(mirror.folder), str(folder)
+    )
     supervised_git(folder, task, "checkout", "--quiet", "--detach", sha)
     if (folder / ".gitmodules").exists():
         # Relative submodule addresses start from the real repository.

@@ -46,7 +46,9 @@ class Mirror:
     def fetch(self, task: Task) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         # Refs outside the branches and tags, such as refs/pull/*, come only where the suite allows them.
-        others = {"/".join(pattern.split("/")[:2]) + "/" for pattern in self._allowed or () if pattern.startswith("refs/")}
+        others = {
+            "/".join(pattern.split("/")[:2]) + "/" for pattern in self._allowed or () if pattern.startswith("refs/")
+        }
         refspecs = [f"+{prefix}*:{prefix}*" for prefix in sorted({_BRANCHES, _TAGS, *others}) if "*" not in prefix]
         with lock(self.folder.with_suffix(".lock"), task, "another fetch of the repository"):
             if not (self.folder / "HEAD").exists():
@@ -75,7 +77,9 @@ class Mirror:
             raise InvalidInputError(f"{between} commits lie between the ends; choose ends that are closer.")
         line = gitinfo.ancestry(self.folder, bad, between + 1)
         if good == bad or line[-1].commit != good:
-            raise InvalidInputError(f"A bisection needs ref ({good:.10}) to be a first-parent ancestor of cmp ({bad:.10}).")
+            raise InvalidInputError(
+                f"A bisection needs ref ({good:.10}) to be a first-parent ancestor of cmp ({bad:.10})."
+            )
         return line[::-1]
 
     def upload_fields(self, sha: str, named: str | None) -> dict[str, Any]:

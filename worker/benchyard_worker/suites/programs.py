@@ -25,7 +25,9 @@ class Program:
         if not any(_ARGS in part for part in self.template):
             return [*self.template, *arguments]
         joined = " ".join(map(_quoted, arguments))
-        return [word for part in self.template for word in (arguments if part == _ARGS else [part.replace(_ARGS, joined)])]
+        return [
+            word for part in self.template for word in (arguments if part == _ARGS else [part.replace(_ARGS, joined)])
+        ]
 
 
 def _quoted(argument: str) -> str:

@@ -1,0 +1,150 @@
+"""The `bench-worker` command."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from benchyard.connection import Connection
+from benchyard.errors import BenchyardError, InvalidInputError, UnavailableError
+from benchyard.wire.jobs import parse_axis_filters
+from benchyard.wire.uploads import Scope
+from benchyard_worker.first_run import run_now
+from benchyard_worker.host.cards import choose_cards
+from benchyard_worker.jobs.daemon import take_jobs
+from benchyard_worker.settings import Settings, default_file, explain, read_settings
+from benchyard_worker.suites.definition import Suite
+from benchyard_worker.suites.registry import Registry, find_suites
+from benchyard_worker.task import Stop, StoppedError
+from benchyard_worker.terminal import Terminal, printable
+from benchyard_worker.workshop import Workshop
+
+_ERROR, _INTERRUPTED = 2, 130
+_CTRL_C = "the worker was interrupted"
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+Many = list[str] | None
+
+
+@app.command()
+def work(
+    options: Annotated[Many, typer.Argument(metavar="[-- NVBENCH OPTIONS]", help="Passed on to every program.")] = None,
+    suite: Annotated[Many, typer.Option(help="A suite to run; repeats. By default, all in the file.")] = None,
+    gpu: Annotated[Many, typer.Option(help="An index or UUID; repeats. Or 'all', or 'none'. By default 0.")] = None,
+    config: Annotated[Path | None, typer.Option(help="The worker's TOML file.")] = None,
+    server: Annotated[str | None, typer.Option(envvar="BENCHYARD_URL", help="The server's address.")] = None,
+    token: Annotated[str | None, typer.Option(envvar="BENCHYARD_TOKEN", help="A worker token.")] = None,
+    project: Annotated[str | None, typer.Option(help="Replaces each suite's project.")] = None,
+    label: Annotated[Many, typer.Option(help="KEY=VALUE that jobs can require; repeats.")] = None,
+    program: Annotated[Many, typer.Option(help="Narrow the first run to this program; repeats.")] = None,
+    benchmark: Annotated[Many, typer.Option("--benchmark", "-b", help="Narrow it to this benchmark; repeats.")] = None,
+    axis: Annotated[Many, typer.Option("--axis", "-a", help="Narrow it to NAME=VALUE,VALUE; repeats.")] = None,
+    once: Annotated[bool, typer.Option("--once", help="Exit after the first run.")] = False,
+    jobs_only: Annotated[bool, typer.Option("--jobs-only", help="Make no first run.")] = False,
+    drain: Annotated[bool, typer.Option("--drain", help="Exit when no unfinished job fits.")] = False,
+    list_suites: Annotated[bool, typer.Option("--list", help="Show the suites and exit.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show all that programs and builds print.")] = False,
+) -> None:
+    """Run benchmark suites on this host's GPUs, upload the results, then stay and take jobs."""
+    # Every child inherits this environment: suites, builds and git.
+    os.environ.pop("BENCHYARD_TOKEN", None)
+    terminal = Terminal(verbose=verbose)
+    config = config or default_file()
+    settings = _with_labels(read_settings(config), label or [])
+    registry = find_suites(settings.suites, config)
+    if list_suites:
+        _show(registry, terminal)
+        return
+    scope = _scope(program or [], benchmark or [], axis or [])
+    if jobs_only and (once or scope != Scope()):
+        raise InvalidInputError("--jobs-only makes no first run, which --once, --program, -b and -a are about.")
+    cards = choose_cards(gpu or ["0"])
+    suites = _chosen(registry, suite or list(settings.suites), project, options or [])
+    with Connection(server or settings.server, token, attempts=2) as connection, terminal.bars:
+        workshop = Workshop(settings, suites, cards, connection, terminal)
+        _stop_on_signals(workshop.stop)
+        status = _run(workshop, None if jobs_only else scope, once=once, drain=drain)
+    raise typer.Exit(status)
+
+
+def _run(workshop: Workshop, scope: Scope | None, *, once: bool, drain: bool) -> int:
+    _flush_spool(workshop)
+    errors = [] if scope is None else run_now(workshop, scope)
+    for error in errors:
+        _complain(error)
+    nothing_works = len(errors) == len(workshop.suites) * len(workshop.stations)
+    try:
+        if not (once or nothing_works or workshop.stop.reason):
+            take_jobs(workshop, until_none_fits=drain)
+    except StoppedError:
+        pass
+    finally:
+        if not once or workshop.stop.reason:
+            _flush_spool(workshop)
+    if workshop.stop.reason == _CTRL_C or (once and workshop.stop.reason):
+        return _INTERRUPTED
+    return _ERROR if errors or workshop.spool.holds_runs_in_memory else 0
+
+
+def _flush_spool(workshop: Workshop) -> None:
+    try:
+        workshop.spool.flush()
+    except BenchyardError as error:
+        where = "" if isinstance(error, UnavailableError) else f" The server said: {error}"
+        workshop.terminal.say(f"Runs are still waiting in {workshop.spool.folder}.{where}")
+
+
+def _stop_on_signals(stop: Stop) -> None:
+    signal.signal(signal.SIGINT, lambda *_: stop.request(_CTRL_C))
+    signal.signal(signal.SIGTERM, lambda *_: stop.request("the worker is shutting down"))
+
+
+def _with_labels(settings: Settings, labels: list[str]) -> Settings:
+    pairs = [text.partition("=") for text in labels]
+    if not all(key and value for key, _, value in pairs):
+        raise InvalidInputError("--label takes KEY=VALUE.")
+    return Settings.model_validate(
+        dict(settings) | {"labels": settings.labels | {key: value for key, _, value in pairs}}
+    )
+
+
+def _scope(programs: list[str], benchmarks: list[str], axes: list[str]) -> Scope:
+    try:
+        filters = parse_axis_filters(axes)
+    except ValueError as error:
+        raise InvalidInputError(f"--axis: {error}.") from error
+    return Scope(programs=programs, benchmarks=benchmarks, axes=filters)
+
+
+def _chosen(registry: Registry, names: list[str], project: str | None, options: list[str]) -> list[Suite]:
+    if not names:
+        raise InvalidInputError(f"Choose a suite with --suite ({', '.join(registry.suites)}), or pass --config.")
+    return [
+        Suite.model_validate(dict(found) | {"project": project or found.project, "options": [*found.options, *options]})
+        for found in map(registry.get, dict.fromkeys(names))
+    ]
+
+
+def _show(registry: Registry, terminal: Terminal) -> None:
+    width = max(map(len, registry.suites))
+    for suite in registry.suites.values():
+        what = suite.description or suite.script or suite.module or suite.programs or " ".join(suite.command or ())
+        terminal.say(f"{suite.name:{width}}  {what} (project {suite.project}; {suite.source})")
+    for problem in registry.broken.values():
+        terminal.say(problem)
+
+
+def _complain(error: object) -> None:
+    print(f"bench-worker: {printable(str(error))}", file=sys.stderr)
+
+
+def main() -> None:
+    try:
+        app()
+    except (BenchyardError, ValidationError, OSError) as error:
+        _complain(f"{explain(error)}." if isinstance(error, ValidationError) else error)
+        sys.exit(_ERROR)

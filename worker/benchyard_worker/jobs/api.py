@@ -1,0 +1,68 @@
+"""The worker's calls to the queue. Each is safe to repeat."""
+
+import uuid
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from benchyard.connection import Connection
+from benchyard.errors import UnavailableError
+from benchyard.wire import fleet
+from benchyard_worker.task import Task
+
+Result = TypeVar("Result")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+
+
+def patiently(call: Callable[[], Result], task: Task) -> Result:
+    """Try until the server answers, however long it is away."""
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            return call()
+        except UnavailableError as error:
+            if pause == _FIRST_PAUSE:
+                task.reporter.say(f"{error} Trying again until it answers.")
+            task.stop.sleep(max(pause, error.retry_after or 0))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+class QueueApi:
+    def __init__(self, connection: Connection, offer: fleet.Offer) -> None:
+        self._connection = connection
+        self._offer = offer
+        self._worker = f"/api/v1/workers/{uuid.uuid4().hex}"
+        self.heartbeat_seconds = 5.0
+
+    def register(self) -> None:
+        answer = fleet.Welcome.model_validate_json(self._send("PUT", self._worker, self._offer))
+        self.heartbeat_seconds = answer.heartbeat_seconds
+
+    def leave(self) -> None:
+        self._send("DELETE", self._worker)
+
+    def claim(self, card: str) -> fleet.ClaimAnswer:
+        answer = self._send("POST", f"{self._worker}/claims", fleet.Claim(card=card))
+        return fleet.ClaimAnswer.model_validate_json(answer)
+
+    def trigger(self, trigger: fleet.Trigger) -> None:
+        self._send("POST", f"{self._worker}/triggers", trigger)
+
+    def report(self, job: fleet.Assignment, report: fleet.Report) -> None:
+        self._about(job, "reports", report)
+
+    def begin(self, job: fleet.Assignment, preparation: fleet.Preparation) -> fleet.Step | None:
+        return fleet.NextStep.model_validate_json(self._about(job, "preparation", preparation)).step
+
+    def complete(self, job: fleet.Assignment, result: fleet.StepResult) -> fleet.Step | None:
+        return fleet.NextStep.model_validate_json(self._about(job, "results", result)).step
+
+    def resign(self, job: fleet.Assignment, resignation: fleet.Resignation) -> None:
+        self._about(job, "resignation", resignation)
+
+    def _about(self, job: fleet.Assignment, what: str, body: BaseModel) -> bytes:
+        return self._send("POST", f"/api/v1/jobs/{job.job}/attempts/{job.attempt}/{what}", body)
+
+    def _send(self, method: str, path: str, body: BaseModel | None = None) -> bytes:
+        return self._connection.request(method, path, json=body, attempts=1).content
