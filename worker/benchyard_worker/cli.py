@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
+from benchyard.cli.running import ERROR, new_app, run_app
 from benchyard.connection import Connection
 from benchyard.errors import BenchyardError, InvalidInputError, UnavailableError
 from benchyard.wire.jobs import parse_axis_filters
@@ -16,17 +16,17 @@ from benchyard.wire.uploads import Scope
 from benchyard_worker.first_run import run_now
 from benchyard_worker.host.cards import choose_cards
 from benchyard_worker.jobs.daemon import take_jobs
-from benchyard_worker.settings import Settings, default_file, explain, read_settings
+from benchyard_worker.settings import Settings, default_file, read_settings
 from benchyard_worker.suites.definition import Suite
 from benchyard_worker.suites.registry import Registry, find_suites
 from benchyard_worker.task import Stop, StoppedError
 from benchyard_worker.terminal import Terminal, printable
 from benchyard_worker.workshop import Workshop
 
-_ERROR, _INTERRUPTED = 2, 130
+_INTERRUPTED = 130
 _CTRL_C = "the worker was interrupted"
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app = new_app()
 Many = list[str] | None
 
 
@@ -75,7 +75,7 @@ def _run(workshop: Workshop, scope: Scope | None, *, once: bool, drain: bool) ->
     _flush_spool(workshop)
     errors = [] if scope is None else run_now(workshop, scope)
     for error in errors:
-        _complain(error)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
     nothing_works = len(errors) == len(workshop.suites) * len(workshop.stations)
     try:
         if not (once or nothing_works or workshop.stop.reason):
@@ -87,7 +87,7 @@ def _run(workshop: Workshop, scope: Scope | None, *, once: bool, drain: bool) ->
             _flush_spool(workshop)
     if workshop.stop.reason == _CTRL_C or (once and workshop.stop.reason):
         return _INTERRUPTED
-    return _ERROR if errors or workshop.spool.holds_runs_in_memory else 0
+    return ERROR if errors or workshop.spool.holds_runs_in_memory else 0
 
 
 def _flush_spool(workshop: Workshop) -> None:
@@ -138,13 +138,5 @@ def _show(registry: Registry, terminal: Terminal) -> None:
         terminal.say(problem)
 
 
-def _complain(error: object) -> None:
-    print(f"bench-worker: {printable(str(error))}", file=sys.stderr)
-
-
 def main() -> None:
-    try:
-        app()
-    except (BenchyardError, ValidationError, OSError) as error:
-        _complain(f"{explain(error)}." if isinstance(error, ValidationError) else error)
-        sys.exit(_ERROR)
+    run_app(app)

@@ -45,8 +45,8 @@ def _run_suite(workshop: Workshop, station: Station, suite: Suite, scope: Scope,
         for warning in receipt.warnings:
             task.reporter.say(f"Warning: {warning}")
         task.reporter.say(f"Stored {receipt.states} states: {receipt.url}")
-        compare = f"Compared with the run before: {receipt.compare_url}"
-        task.reporter.say(compare if receipt.compare_url else "There is no earlier run to compare with yet.")
+        compare = f"Compared with the run before: {receipt.previous_url}"
+        task.reporter.say(compare if receipt.previous_url else "There is no earlier run to compare with yet.")
 
 
 def _upload(workshop: Workshop, run: SpooledRun, task: Task) -> UploadReceipt | None:

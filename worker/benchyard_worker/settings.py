@@ -10,7 +10,7 @@ import platformdirs
 from pydantic import Field, ValidationError, field_validator
 
 from benchyard.errors import InvalidInputError
-from benchyard.wire.common import Name, Submitted
+from benchyard.wire.common import Name, Submitted, explain_validation
 from benchyard_worker.suites.definition import Seconds, SuiteSettings
 
 _FOLDER_KEYS = ("spool_dir", "cache_dir", "lock_dir")
@@ -56,14 +56,6 @@ def read_settings(path: Path | None) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise InvalidInputError(f"{path} is not valid TOML: {error}.") from error
     except ValidationError as error:
-        raise InvalidInputError(f"{path}: {explain(error)}.") from error
+        raise InvalidInputError(f"{path}: {explain_validation(error.errors())}") from error
     home = path.resolve().parent
     return settings.model_copy(update={key: home / getattr(settings, key).expanduser() for key in _FOLDER_KEYS})
-
-
-def explain(error: ValidationError) -> str:
-    def one(location: tuple[int | str, ...], kind: str, message: str) -> str:
-        cause = "no such setting" if kind == "extra_forbidden" else message.removeprefix("Value error, ")
-        return f"{'.'.join(map(str, location))}: {cause}" if location else cause
-
-    return "; ".join(one(found["loc"], found["type"], found["msg"]) for found in error.errors())

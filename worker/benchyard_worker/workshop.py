@@ -31,6 +31,7 @@ class Wanted:
     commit: str | None = None
     """None for the suite's folder as it is."""
     called: str | None = None
+    pull_request: str | None = None
 
 
 class Workshop:
@@ -63,7 +64,8 @@ class Workshop:
         suite, programs = wanted.suite, program_paths(wanted.suite, wanted.programs)
         if wanted.commit:
             with self._builds.checkout(suite, wanted.commit, programs, card.model, task) as folder:
-                yield Subject(suite, folder, self.mirror(suite).upload_fields(wanted.commit, wanted.called))
+                fields = self.mirror(suite).upload_fields(wanted.commit, wanted.called)
+                yield Subject(suite, folder, fields | {"pull_request": wanted.pull_request})
             return
         folder = suite.repo_folder or suite.home
         self._builds.build_in_place(suite, folder, programs, task)

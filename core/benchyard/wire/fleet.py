@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text
 from benchyard.wire.jobs import Card, JobRequest, OfferedSuite
-from benchyard.wire.uploads import CommitRecord, Label, Purpose
+from benchyard.wire.uploads import Label, Purpose
 
 Sha = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
 Side = Literal["ref", "cmp"]
@@ -56,12 +56,17 @@ class Report(Submitted):
     lines: list[Text] = Field(default_factory=list, max_length=MOST_LOG_LINES)
 
 
+class PathCommit(Submitted):
+    commit: Sha
+    subject: Text | None = None
+
+
 class Preparation(Submitted):
     """What the worker found out before measuring."""
 
     ref_commit: Sha | None = None
     cmp_commit: Sha | None = None
-    path: list[CommitRecord] = Field(default_factory=list, max_length=LONGEST_BISECTION, description="Oldest first.")
+    path: list[PathCommit] = Field(default_factory=list, max_length=LONGEST_BISECTION, description="Oldest first.")
     programs: list[Name] = Field(default_factory=list, max_length=100_000, description="Those of a run job.")
 
 
@@ -93,8 +98,7 @@ class StepResult(Submitted):
     number: int = Field(ge=0, le=1_000_000)
     runs: list[Name] = Field(default_factory=list, max_length=100, description="One for each turn.")
     programs: list[Name] = Field(default_factory=list, max_length=100_000, description="Those that are done.")
-    broken_commit: Sha | None = Field(None, description="It did not build, or gave no results.")
-    problem: Text | None = None
+    problem: Text | None = Field(None, description="Why a commit did not build, or gave no results.")
     gpu_seconds: float = Field(0, ge=0, le=1e9)
 
 

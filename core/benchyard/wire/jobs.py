@@ -59,6 +59,9 @@ class JobRequest(Submitted):
     ref: Revision | None = Field(None, description="The baseline, or a bisection's good end.")
     cmp: Revision | None = Field(None, description="The change, a bisection's bad end, or the commit to run.")
     max_rounds: int = Field(6, ge=1, le=50, description="How often a state in doubt is measured on each side.")
+    max_gpu_seconds: float | None = Field(
+        None, gt=0, le=1e9, description="Past this, a compare or bisect job starts no further round."
+    )
     programs: list[ProgramName] = Field(default_factory=list, max_length=5000)
     benchmarks: list[Text] = Field(default_factory=list, max_length=5000)
     axes: dict[Text, list[AxisValue]] = Field(default_factory=dict, max_length=100)
@@ -101,6 +104,13 @@ class JobRequest(Submitted):
         return Scope(programs=self.programs, benchmarks=self.benchmarks, axes=self.axes)
 
 
+class JobFilter(BaseModel):
+    project: str | None = None
+    suite: str | None = None
+    kind: JobKind | None = None
+    status: list[JobStatus] = Field(default_factory=list)
+
+
 class Probe(BaseModel):
     """One commit of a bisection's range."""
 
@@ -108,6 +118,7 @@ class Probe(BaseModel):
     subject: str | None = None
     verdict: Literal["good", "bad", "unclear", "skipped"] | None = Field(description="Null where it was not tried.")
     order: int | None = Field(None, description="When it was first tried: 1, 2, ...")
+    position: float | None = Field(None, description="Its times, from 0 at the good level to 1 at the bad one.")
     runs: list[str] = Field(default_factory=list)
 
 
@@ -140,7 +151,7 @@ class Job(BaseModel):
     device: str | None
     message: str = Field(description="Why it waits, what it is doing, or how it ended.")
     progress: float | None = Field(description="The part of the current measurement that is done.")
-    rounds: int = Field(description="The steps that are measured and count.")
+    rounds: int = Field(description="The steps that have been measured.")
     gpu_seconds: float
     outcome: JobOutcome | None
     culprit: str | None = Field(description="The first bad commit, after a bisection that found one.")

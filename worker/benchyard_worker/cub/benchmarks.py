@@ -47,7 +47,11 @@ def _time(prepare: Prepare, state: bench.State) -> None:
     state.add_element_count(items)
     state.add_global_memory_reads(work.bytes_read)
     state.add_global_memory_writes(work.bytes_written)
-    state.exec(lambda launch: work.launch(temp_storage=storage, stream=launch.get_stream()))
+
+    def launch_on(launch: bench.Launch) -> None:
+        work.launch(temp_storage=storage, stream=launch.get_stream())
+
+    state.exec(launch_on)
 
 
 def _checked(prepare: Prepare, type_name: str, items: int) -> tuple[Workload, Array]:

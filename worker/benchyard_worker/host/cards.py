@@ -76,7 +76,7 @@ def _present_cards() -> list[Card]:
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         raise InvalidInputError(
-            f"No working NVIDIA driver was found ({error}): install one, or pass --gpu none for a suite that needs no GPU."
+            f"No working NVIDIA driver was found ({error}): install one, or pass --gpu none if no GPU is needed."
         ) from error
     cards = []
     for index in range(count):

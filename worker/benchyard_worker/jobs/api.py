@@ -32,7 +32,7 @@ class QueueApi:
     def __init__(self, connection: Connection, offer: fleet.Offer) -> None:
         self._connection = connection
         self._offer = offer
-        self._worker = f"/api/v1/workers/{uuid.uuid4().hex}"
+        self._worker = f"/api/v1/workers/w{uuid.uuid4().hex[:16]}"
         self.heartbeat_seconds = 5.0
 
     def register(self) -> None:

@@ -36,6 +36,7 @@ class Attempt:
         self._suite = next(
             s for s in workshop.suites if (s.project, s.name) == (job.request.project, job.request.suite)
         )
+        self._cmp: str | None = None
         self._names: dict[str | None, str | None] = {}
         self._subjects: dict[str | None, tuple[Subject, ExitStack]] = {}
         self._seconds_reported = station.seconds_used
@@ -78,7 +79,7 @@ class Attempt:
             cmp = mirror.resolve(self._job.cmp_commit or request.cmp or request.ref or "HEAD")
             if request.kind != "run":
                 ref = mirror.resolve(self._job.ref_commit or request.ref or "HEAD")
-            self._names = {ref: request.ref, cmp: request.cmp or request.ref}
+            self._cmp, self._names = cmp, {ref: request.ref, cmp: request.cmp or request.ref}
             for commit in filter(None, self._names):
                 self._workshop.share_ancestry(self._suite, mirror.folder, commit)
             if ref:
@@ -100,7 +101,6 @@ class Attempt:
                 spooled.append(measured.run)
                 result.programs = measured.programs
         except (BuildError, NoResultsError, InvalidInputError) as error:
-            result.broken_commit = turn.commit
             result.problem = _as_message(f"{turn.commit:.10}: {error}" if turn.commit else str(error))
             self._lease.say(result.problem.partition("\n")[0])
         self._task.reporter.progress("Uploading")
@@ -121,7 +121,9 @@ class Attempt:
             if commit:
                 # A step's commits come from the server, which has no say in what this host builds.
                 self._workshop.mirror(self._suite).resolve(commit)
-            wanted, held = Wanted(self._suite, self._request.programs, commit, self._names.get(commit)), ExitStack()
+            proposal = self._request.pull_request if commit == self._cmp else None
+            wanted = Wanted(self._suite, self._request.programs, commit, self._names.get(commit), proposal)
+            held = ExitStack()
             subject = held.enter_context(self._workshop.prepare(wanted, self._station.card, self._task))
             self._subjects[commit] = subject, held
         return self._subjects[commit][0]

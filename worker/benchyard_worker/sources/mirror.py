@@ -9,8 +9,7 @@ from typing import Any
 from benchyard import gitinfo
 from benchyard.errors import InvalidInputError
 from benchyard.gitinfo import GitError, ask_git, run_git
-from benchyard.wire.fleet import LONGEST_BISECTION
-from benchyard.wire.uploads import CommitRecord
+from benchyard.wire.fleet import LONGEST_BISECTION, PathCommit
 from benchyard_worker.host.locks import lock
 from benchyard_worker.host.processes import Command, supervise
 from benchyard_worker.suites.definition import Suite
@@ -70,7 +69,7 @@ class Mirror:
             raise InvalidInputError(f"The commit {revision} is not built: it cannot be reached from {allowed}.")
         return sha
 
-    def path_between(self, good: str, bad: str) -> list[CommitRecord]:
+    def path_between(self, good: str, bad: str) -> list[PathCommit]:
         """The first-parent line from `good` to `bad`, oldest first."""
         between = int(run_git(self.folder, "rev-list", "--first-parent", "--count", bad, f"^{good}"))
         if between >= LONGEST_BISECTION:
@@ -80,7 +79,7 @@ class Mirror:
             raise InvalidInputError(
                 f"A bisection needs ref ({good:.10}) to be a first-parent ancestor of cmp ({bad:.10})."
             )
-        return line[::-1]
+        return [PathCommit(commit=record.commit, subject=record.subject) for record in reversed(line)]
 
     def upload_fields(self, sha: str, named: str | None) -> dict[str, Any]:
         """`named` is what the job called the commit, which settles its branch where several hold it."""
@@ -97,12 +96,12 @@ class Mirror:
         }
 
     def _branch_of(self, sha: str, default: str | None, named: str | None) -> str | None:
-        holders = [_short(ref) for ref in self._refs_with(sha)]
+        holders = [_short(ref) for ref in self._refs_with(sha) if not ref.startswith(_TAGS)]
         if default in holders and gitinfo.resolve(self.folder, f"HEAD~{self._first_parents_since(sha)}") == sha:
             return default
         # A merged proposal's own commits are no part of the default branch's history.
         others = [name for name in holders if name != default]
-        return named if named in others else next(iter(others), f"merged/{sha:.12}")
+        return named if named in others else next(iter(others), None)
 
     def _first_parents_since(self, sha: str) -> str:
         return run_git(self.folder, "rev-list", "--first-parent", "--count", "HEAD", f"^{sha}")

@@ -58,7 +58,8 @@ def find_programs(suite: Suite, folder: Path, wanted: Sequence[str] = ()) -> lis
     else:
         names = _files(suite.programs or "", folder)
         found = [Program(name, [str(folder / name)]) for name in names if os.access(folder / name, os.X_OK)]
-    chosen = [program for program in found if not wanted or any(_is_called(program.name, word) for word in wanted)]
+    base_names = set(wanted) - {program.name for program in found}
+    chosen = [one for one in found if not wanted or one.name in wanted or PurePosixPath(one.name).name in base_names]
     if not chosen:
         what = ", ".join(wanted) or suite.script or suite.programs
         raise InvalidInputError(f"The suite {suite.name} has no program that matches {what} in {folder}.")
@@ -80,7 +81,7 @@ def program_paths(suite: Suite, wanted: Sequence[str]) -> list[str]:
 
 
 def build_command(build: Sequence[str], paths: Sequence[str]) -> list[str]:
-    command = []
+    command: list[str] = []
     lists = {"{programs}": paths, "{program_names}": [PurePosixPath(path).name for path in paths]}
     for part in build:
         if part in lists:
@@ -104,7 +105,3 @@ def _only_name(suite: Suite) -> str:
 def _files(pattern: str, folder: Path) -> list[str]:
     matches = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
     return sorted(os.path.normpath(name) for name in matches if (folder / name).is_file())
-
-
-def _is_called(name: str, word: str) -> bool:
-    return word in (name, PurePosixPath(name).name)

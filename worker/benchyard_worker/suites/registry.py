@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from benchyard.errors import InvalidInputError
-from benchyard_worker.settings import explain
+from benchyard.wire.common import explain_validation
 from benchyard_worker.suites.definition import Suite, SuiteSettings
 
 ENTRY_POINT_GROUP = "benchyard.suites"
@@ -40,8 +40,8 @@ def find_suites(configured: Mapping[str, SuiteSettings], file: Path | None) -> R
         try:
             registry.suites[entry.name] = _from_entry_point(entry)
         except Exception as error:  # noqa: BLE001 - importing another package can raise anything
-            cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-            registry.broken[entry.name] = f"The suite {entry.name} ({entry.value}) cannot be loaded: {cause}."
+            cause = explain_validation(error.errors()) if isinstance(error, ValidationError) else repr(error)
+            registry.broken[entry.name] = f"The suite {entry.name} ({entry.value}) cannot be loaded: {cause}"
     if file:
         for name, settings in configured.items():
             registry.suites[name] = Suite(**dict(settings), name=name, source=str(file), home=file.resolve().parent)
