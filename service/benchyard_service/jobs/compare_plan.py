@@ -85,7 +85,7 @@ def plan_compare(situation: Situation) -> Plan:
     if duel.evaluation is None:
         return Plan(duel.failure())
     counts: Counter[str] = Counter(duel.evaluation.verdicts)
-    outcome = next((verdict for verdict in _GRAVEST_FIRST if counts[verdict]), "inconclusive")
+    outcome: JobOutcome = next((verdict for verdict in _GRAVEST_FIRST if counts[verdict]), "inconclusive")
     tally = ", ".join(f"{count} {verdict.replace('_', ' ')}" for verdict, count in sorted(counts.items()))
     cut_short = f" The last round was cut short: {duel.problem}" if duel.problem else ""
     return Plan(End(outcome, f"After {counted(len(duel.rounds), 'round')}: {tally}.{cut_short}"))

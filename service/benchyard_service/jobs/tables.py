@@ -109,7 +109,7 @@ class JobRow(Base):
     """Where the outcome is `culprit`, that commit alone."""
 
     project: Mapped[ProjectRow] = relationship(lazy="selectin")
-    parent: Mapped["JobRow | None"] = relationship(remote_side=id)
+    parent: Mapped["JobRow | None"] = relationship(remote_side="JobRow.id")
 
     @property
     def request(self) -> JobRequest:

@@ -1,0 +1,143 @@
+"""Stands in for an NVBench program: it writes a recorded state for each one that `suite.json` describes.
+
+A benchmark there has a `name`, and may have `axes`, a `slowdown`, a run-to-run `noise` and a `fate`.
+Only the standard library is imported, so that it starts fast and under any interpreter.
+"""
+
+import array
+import itertools
+import json
+import os
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+STATE = Path(os.environ["STAND_IN_STATE"])
+RECORDING = Path(os.environ["STAND_IN_RECORDING"])
+
+
+def log_call(arguments):
+    call = {"arguments": arguments, "folder": str(Path.cwd()), "pid": os.getpid(), "env": dict(os.environ)}
+    call |= {"program": Path(sys.argv[0]).name, "cpus": sorted(os.sched_getaffinity(0)), "python": sys.executable}
+    with (STATE / "calls").open("a") as log:
+        print(json.dumps(call), file=log)
+
+
+def wait_while_held():
+    """The file `hold` says how many measuring calls may pass."""
+    while True:
+        try:
+            passing = int((STATE / "hold").read_text() or 0)
+        except FileNotFoundError:
+            return
+        if (STATE / "calls").read_text().count('"--jsonbin"') <= passing:
+            return
+        time.sleep(0.02)
+
+
+def listed_axis(name, values):
+    kind = {int: "int64", float: "float64", str: "string"}[type(values[0])]
+    is_pow2 = kind == "int64" and name == "Elements"
+    listed = [
+        {"input_string": str(v.bit_length() - 1 if is_pow2 else v), "description": "", "value": v} for v in values
+    ]
+    return {"name": name, "type": kind, "flags": "pow2" if is_pow2 else "", "values": listed}
+
+
+def select(benchmarks, arguments):
+    picked = []
+    for option, value in itertools.pairwise(arguments):
+        if option == "-b":
+            picked.append(benchmarks[int(value)] | {"axes": dict(benchmarks[int(value)].get("axes", {}))})
+        elif option == "-a":
+            name, words = value.split("=")
+            axis = name.removesuffix("[pow2]")
+            kind = type(picked[-1]["axes"][axis][0])
+            picked[-1]["axes"][axis] = [kind(w) if axis == name else 2 ** int(w) for w in words[1:-1].split(",")]
+    return picked or benchmarks
+
+
+def meet_fate(fate):
+    if fate == "crash":
+        print("assertion failed in kernel.cu:42", flush=True)
+        os.kill(os.getpid(), signal.SIGSEGV)
+    if fate == "hang":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        helper = subprocess.Popen(["sleep", "600"])
+        (STATE / "hanging").write_text(f"{os.getpid()} {helper.pid}\n")
+        print("waiting for the stream", flush=True)
+        time.sleep(600)
+    if fate == "kill_worker":
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(600)
+
+
+def measured(template, factor, out, number):
+    state = json.loads(json.dumps(template))
+    for summary in state["summaries"]:
+        field = summary["data"][0]
+        if field["name"] == "filename":
+            samples = array.array("f", (RECORDING.parent / field["value"]).read_bytes())
+            is_times = summary["hint"] == "file/sample_times"
+            field["value"] = f"{out.name}-{'bin' if is_times else 'freqs-bin'}/{number}.bin"
+            (out.parent / field["value"]).parent.mkdir(exist_ok=True)
+            scaled = array.array("f", [sample * (factor if is_times else 1) for sample in samples])
+            (out.parent / field["value"]).write_bytes(scaled.tobytes())
+        elif "/time/" in summary["tag"] and "relative" not in summary["tag"]:
+            field["value"] = repr(float(field["value"]) * factor)
+    return state
+
+
+def measure(benchmarks, out):
+    out.touch()
+    document = json.loads(RECORDING.read_text())
+    entry, numbers, is_poisoned = document["benchmarks"][0], itertools.count(), False
+    document["benchmarks"] = []
+    for index, benchmark in enumerate(benchmarks):
+        print(f"Run:  [{index + 1}/{len(benchmarks)}] {benchmark['name']} [Device=0]", flush=True)
+        meet_fate(benchmark.get("fate"))
+        is_poisoned = is_poisoned or benchmark.get("fate") == "fault"
+        axes, states = [listed_axis(*axis) for axis in benchmark.get("axes", {}).items()], []
+        for values in itertools.product(*benchmark.get("axes", {}).values()):
+            factor = benchmark.get("slowdown", 1) * random.gauss(1, benchmark.get("noise", 0.0002))
+            if is_poisoned:
+                reason = "Unexpected error: cudaErrorIllegalAddress: an illegal memory access was encountered"
+                state = entry["states"][1] | {"summaries": None, "is_skipped": True, "skip_reason": reason}
+            else:
+                state = measured(entry["states"][1], factor, out, next(numbers))
+            named = zip(axes, values, strict=True)
+            states.append(
+                state | {"axis_values": [{"name": a["name"], "type": a["type"], "value": str(v)} for a, v in named]}
+            )
+        document["benchmarks"].append(
+            entry | {"name": benchmark["name"], "index": index, "axes": axes, "states": states}
+        )
+    out.write_text(json.dumps(document))
+
+
+def run(benchmarks, arguments):
+    log_call(arguments)
+    if "--jsonlist-benches" in arguments:
+        listed = [
+            {"name": one["name"], "index": index, "axes": [listed_axis(*axis) for axis in one.get("axes", {}).items()]}
+            for index, one in enumerate(benchmarks)
+        ]
+        print(json.dumps({"benchmarks": listed}, indent=2))
+        return
+    wait_while_held()
+    measure(select(benchmarks, arguments), Path(arguments[arguments.index("--jsonbin") + 1]))
+
+
+def main(arguments):
+    if inside := next((word for word in arguments if word.startswith("--nvbench=")), None):
+        print('*** host program {"version": 1} ***')
+        arguments = shlex.split(inside.removeprefix("--nvbench="))
+    run(json.loads(Path("suite.json").read_text()), arguments)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
