@@ -35,6 +35,8 @@ class Settings(BaseSettings):
     """Uploads that may be arriving, waiting or being stored. Further ones are told to retry."""
     stall_seconds: PositiveFloat = 60
     """How long a request's body may fall silent."""
+    lease_seconds: PositiveFloat = 60
+    """How long a worker may fall silent before its job goes to another."""
 
     @property
     def limits(self) -> Limits:

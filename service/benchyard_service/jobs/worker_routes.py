@@ -23,7 +23,7 @@ WorkerId = Annotated[str, Path(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Ch
 
 
 def lease_of(service: Service) -> timedelta:
-    return timedelta(seconds=getattr(service.settings, "lease_seconds", 60))
+    return timedelta(seconds=service.settings.lease_seconds)
 
 
 @router.put("/workers/{worker_id}")
