@@ -1,10 +1,11 @@
 """A problem as a page."""
 
 from fastapi import Request, Response
-from fastapi.responses import PlainTextResponse
 
 from benchyard.wire.common import Problem
+from benchyard_service.pages.responses import bare_frame, html_response
+from benchyard_web.views.base import ErrorView
 
 
 def error_page(request: Request, problem: Problem) -> Response:
-    return PlainTextResponse(problem.detail, problem.status)
+    return html_response(request, ErrorView(problem=problem), bare_frame(request), problem.status)

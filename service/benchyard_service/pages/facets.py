@@ -1,0 +1,45 @@
+"""Gathers what the filters of a page can be set to."""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.tables import Series
+from benchyard_service.runs.tables import RunRow, StateRow
+from benchyard_web.views.comparisons import Facets
+
+_MOST_NAMES = 500
+_MOST_AXES = 50
+_MOST_VALUES = 50
+_STATES_READ_FOR_METRICS = 100
+
+
+def facets_of(session: Session, series: Sequence[Series], run_id: str) -> Facets:
+    axes: dict[str, dict[str, None]] = {}
+    for one in {one.axes_key: one for one in series}.values():
+        for name, label in one.labels.items():
+            axes.setdefault(name, {})[label] = None
+    return Facets(
+        programs=_distinct(one.program for one in series),
+        benchmarks=_distinct(one.benchmark for one in series),
+        devices=_distinct(one.device or "cpu" for one in series),
+        configs=_distinct(one.config for one in series),
+        axes={name: list(labels)[:_MOST_VALUES] for name, labels in list(axes.items())[:_MOST_AXES]},
+        metrics=_custom_metrics(session, run_id),
+    )
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))[:_MOST_NAMES]
+
+
+def _custom_metrics(session: Session, run_id: str) -> list[str]:
+    query = select(StateRow.other_summaries).join(RunRow).where(RunRow.public_id == run_id)
+    return _distinct(
+        summary["tag"]
+        for summaries in session.scalars(query.order_by(StateRow.position).limit(_STATES_READ_FOR_METRICS))
+        for summary in summaries or ()
+        if isinstance(summary["data"].get("value"), int | float)
+        and not summary["tag"].startswith(("nv/element_count", "nv/gmem"))
+    )

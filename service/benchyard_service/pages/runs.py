@@ -1,0 +1,149 @@
+"""The pages of runs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+from pydantic import ConfigDict, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.answer import filtered_rows
+from benchyard.nvbench.tags import FIELDS, POSITION_OF_TAG
+from benchyard.wire.common import Page, Text
+from benchyard.wire.comparisons import CompareOptions, StateFilter
+from benchyard.wire.runs import Run, RunFilter, State
+from benchyard_service.compare.baseline import run_before
+from benchyard_service.compare.comparing import evaluate_sides
+from benchyard_service.compare.selection import Selection
+from benchyard_service.feature import CurrentService, Db
+from benchyard_service.pages.facets import facets_of
+from benchyard_service.pages.panels import PANELS_PER_PAGE, PlotRequest, gather_plots
+from benchyard_service.pages.visits import PAGE_ROWS, ListQuery, ProjectQuery, Reader, Visit, page_router, window
+from benchyard_service.projects.tables import CommitRow, ProjectRow
+from benchyard_service.runs.describing import describe_run_in_full, find_run, list_runs
+from benchyard_service.runs.loading import load_tables
+from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.states import list_states
+from benchyard_service.runs.tables import RunRow
+from benchyard_web.views.runs import ListedRun, RunFilesView, RunPlotsView, RunsView, RunView, StateRow, UploadView
+
+router = page_router()
+
+_RECENT_RUNS = 200
+
+
+class RunsQuery(ListQuery, RunFilter):
+    pass
+
+
+class RunQuery(ListQuery, StateFilter):
+    model_config = ConfigDict(extra="ignore")
+
+
+class RunPlotQuery(RunQuery):
+    limit: int = Field(PANELS_PER_PAGE, ge=1, le=PAGE_ROWS)
+    metric: Text = "time"
+    x: Text | None = Field(None, description="The axis to plot along. By default, each benchmark's longest.")
+
+
+@router.get("/runs", response_model=RunsView)
+def runs_page(query: Annotated[RunsQuery, Query()], database: Db, visit: Reader) -> Response:
+    """Newest upload first."""
+    with database.reading() as session:
+        runs = list_runs(session, visit.access, query, query.paging, visit.base_url)
+        view = RunsView(runs=Page(items=with_subjects(session, runs.items), next=runs.next))
+        return visit.show(session, view, visit.project(session, query.project) if query.project else None)
+
+
+@router.get("/runs/{run_id}", response_model=RunView)
+def run_page(run_id: str, query: Annotated[RunQuery, Query()], database: Db, visit: Reader) -> Response:
+    with database.reading() as session:
+        run = find_run(session, visit.access, run_id)
+        states = list_states(session, run, query, query.paging)
+        series = load_catalog(session, load_tables(session, [run])[0].series.tolist())
+        view = RunView(
+            **_shared_fields(visit, session, run),
+            states=Page(items=[_state_row(state) for state in states.items], next=states.next),
+            facets=facets_of(session, list(series.values()), run_id),
+        )
+        return visit.show(session, view, run.project)
+
+
+@router.get("/runs/{run_id}/plot", response_model=RunPlotsView)
+def run_plots_page(run_id: str, query: Annotated[RunPlotQuery, Query()], database: Db, visit: Reader) -> Response:
+    """Each benchmark along an axis."""
+    with database.reading() as session:
+        run = find_run(session, visit.access, run_id)
+        # Comparing a run with itself reads any metric and its noise just as comparisons do.
+        side = Selection(run_id, f"run {run_id}", [run], named_directly=True)
+        options = CompareOptions(method="summary", **query.model_dump(include={"metric", *StateFilter.model_fields}))
+        evaluation = evaluate_sides(session, side, side, options)
+        wanted = PlotRequest("value", query.x, cursor=query.cursor, limit=query.limit)
+        plots = gather_plots(session, evaluation, filtered_rows(evaluation), wanted)
+        for state in (state for panel in plots.panels for state in panel.states):
+            state.ref = state.change = None
+        facets = facets_of(session, evaluation.pairing.series, run_id)
+        view = RunPlotsView(**_shared_fields(visit, session, run), plots=plots, facets=facets)
+        return visit.show(session, view, run.project)
+
+
+@router.get("/runs/{run_id}/files", response_model=RunFilesView)
+def run_files_page(run_id: str, query: Annotated[ListQuery, Query()], database: Db, visit: Reader) -> Response:
+    """The run's devices in full, and its files."""
+    with database.reading() as session:
+        run = find_run(session, visit.access, run_id)
+        shared = _shared_fields(visit, session, run)
+        files = shared["run"].files
+        shown = window(query.cursor, query.limit, len(files))
+        return visit.show(session, RunFilesView(**shared, files=files[shown.part], window=shown), run.project)
+
+
+@router.get("/upload", response_model=UploadView)
+def upload_page(query: Annotated[ProjectQuery, Query()], service: CurrentService, visit: Reader) -> Response:
+    with service.database.reading() as session:
+        project = visit.project(session, query.project)
+        recent = select(RunRow.suite, RunRow.config).where(RunRow.project_id == (project.id if project else None))
+        builds = session.execute(recent.order_by(RunRow.id.desc()).limit(_RECENT_RUNS)).all()
+        view = UploadView(
+            project=project.name if project else None,
+            suites=list(dict.fromkeys(suite for suite, _ in builds)),
+            configs=list(dict.fromkeys(config for _, config in builds)),
+            max_body_bytes=service.settings.max_body_bytes,
+        )
+        return visit.show(session, view, project)
+
+
+def with_subjects(session: Session, runs: Sequence[Run]) -> list[ListedRun]:
+    query = select(ProjectRow.name, CommitRow.sha, CommitRow.subject).join(ProjectRow)
+    named = ProjectRow.name.in_({run.project for run in runs}), CommitRow.sha.in_({run.commit for run in runs})
+    subjects = {(project, sha): subject for project, sha, subject in session.execute(query.where(*named))}
+    return [ListedRun(**dict(run), subject=subjects.get((run.project, run.commit or ""))) for run in runs]
+
+
+def _shared_fields(visit: Visit, session: Session, run: RunRow) -> dict[str, Any]:
+    commit, previous = session.get(CommitRow, (run.project_id, run.point)), run_before(session, run)
+    return {
+        "run": describe_run_in_full(session, run, visit.base_url),
+        "subject": commit.subject if commit else None,
+        "previous": previous.public_id if previous else None,
+    }
+
+
+def _state_row(state: State) -> StateRow:
+    """The median and its IQR where both are recorded, as in comparisons; else the mean and its deviation."""
+    values: dict[str, Any] = {
+        FIELDS[POSITION_OF_TAG[summary.tag]]: summary.value
+        for summary in reversed(state.summaries)
+        if summary.tag in POSITION_OF_TAG
+    }
+    clock = "cpu" if state.device is None else "gpu"
+    center, spread = ("median", "iqr") if f"{clock}_relative_iqr" in values else ("mean", "stdev")
+    finite = {name: value for name, value in values.items() if isinstance(value, int | float)}
+    noise = values.get(f"{clock}_relative_{spread}")
+    return StateRow(
+        state=state,
+        time=finite.get(f"{clock}_{center}"),
+        noise=noise if isinstance(noise, float) or noise == "inf" else None,
+        **{name: finite.get(name) for name in ("samples", "item_rate", "bandwidth", "utilization")},
+    )

@@ -1,0 +1,52 @@
+"""The page that trades a token for a browser's session."""
+
+import re
+from typing import Annotated
+
+from fastapi import Form, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from benchyard.errors import UnauthorizedError
+from benchyard.wire.common import Text
+from benchyard_service.access.routes import start_session
+from benchyard_service.feature import BaseUrl, CurrentService
+from benchyard_service.pages.responses import bare_frame, html_response
+from benchyard_service.pages.visits import PageQuery, json_response, page_router
+from benchyard_service.problems import wants_html
+from benchyard_web.views.base import SignInView
+
+router = page_router()
+
+_OWN_PAGE = re.compile(r"/(?!/)[!-\[\]-~]*")
+
+
+class SignInQuery(PageQuery):
+    next: Text = ""
+
+
+@router.get("/signin", response_model=SignInView)
+def sign_in_page(query: Annotated[SignInQuery, Query()], request: Request) -> Response:
+    view = SignInView(next=_destination(request, query.next))
+    return html_response(request, view, bare_frame(request)) if wants_html(request) else json_response(view)
+
+
+@router.post("/signin", include_in_schema=False)
+def submit_sign_in(
+    request: Request,
+    service: CurrentService,
+    base_url: BaseUrl,
+    token: Annotated[str, Form(max_length=200)] = "",
+    destination: Annotated[str, Form(alias="next")] = "",
+) -> Response:
+    """The form's twin of `POST /api/v1/session`."""
+    destination = _destination(request, destination)
+    response = RedirectResponse(destination, 303)
+    try:
+        start_session(request, response, service, token, base_url)
+    except UnauthorizedError as error:
+        return html_response(request, SignInView(next=destination, refusal=str(error)), bare_frame(request), 403)
+    return response
+
+
+def _destination(request: Request, wanted: str) -> str:
+    return wanted if _OWN_PAGE.fullmatch(wanted) else bare_frame(request).to("/")

@@ -1,0 +1,80 @@
+"""The page of one state, alone or within a comparison."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import numpy as np
+from fastapi import Query, Response
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.answer import compared_states
+from benchyard.comparison.engine import Evaluation
+from benchyard.wire.common import as_number
+from benchyard.wire.comparisons import MetricInfo
+from benchyard.wire.runs import Samples
+from benchyard_service.compare.comparing import evaluate_query
+from benchyard_service.feature import Db
+from benchyard_service.pages.comparison import ComparisonPageQuery
+from benchyard_service.pages.visits import Reader, Visit, page_router
+from benchyard_service.runs.describing import describe_run
+from benchyard_service.runs.states import describe_state_in_full, find_state, load_samples
+from benchyard_web.explanation import Grounds, explain_verdict
+from benchyard_web.views.runs import Ruling, SampledState, StateView
+
+router = page_router()
+
+
+@router.get("/states/{state_id}", response_model=StateView)
+def state_page(state_id: str, query: Annotated[ComparisonPageQuery, Query()], database: Db, visit: Reader) -> Response:
+    """With the parameters of a comparison, also the other side and the reasons for the verdict."""
+    with database.reading() as session:
+        run, position = find_state(session, visit.access, state_id)
+        ruling = note = None
+        if query.cmp or query.ref or query.job:
+            evaluation = evaluate_query(session, visit.access, query, visit.base_url)
+            row = _row_of(evaluation, run.public_id, position)
+            ruling = None if row is None else _ruling(evaluation, row)
+            note = None if ruling else "The comparison now rests on other runs, so this state is shown alone."
+        ids = [side and side.state for side in (ruling.state.ref, ruling.state.cmp)] if ruling else [None, state_id]
+        ref, cmp = (_sampled(visit, session, one) if one else None for one in ids)
+        return visit.show(session, StateView(ref=ref, cmp=cmp, ruling=ruling, note=note), run.project)
+
+
+def _row_of(evaluation: Evaluation, run_id: str, position: int) -> int | None:
+    for side in (evaluation.cmp, evaluation.ref):
+        tables = [index for index, table in enumerate(side.tables) if table.run.id == run_id]
+        rows = np.flatnonzero(np.isin(side.table, tables) & (side.position == position))
+        if len(rows):
+            return int(rows[0])
+    return None
+
+
+def _ruling(evaluation: Evaluation, row: int) -> Ruling:
+    (state,), evidence, pooled = compared_states(evaluation, [row]), evaluation.evidence, evaluation.judgement.pooled
+    metric = MetricInfo.model_validate(asdict(evidence.metric))
+    grounds = Grounds(
+        min_change=float(evidence.min_change[row]),
+        same_margin=float(evidence.same_margin[row]),
+        history_runs=len(evidence.history),
+        pooled_runs=0 if pooled is None else int(pooled[row]),
+    )
+    return Ruling(
+        state=state,
+        metric=metric,
+        ref_side=evaluation.question.ref.description,
+        cmp_side=evaluation.question.cmp.description,
+        explanation=explain_verdict(state, metric, grounds),
+    )
+
+
+def _sampled(visit: Visit, session: Session, state_id: str) -> SampledState:
+    run, position = find_state(session, visit.access, state_id)
+    times, frequencies = (
+        [as_number(value) for value in np.frombuffer(floats, "<f4").tolist()]
+        for floats in load_samples(session, run, position)
+    )
+    return SampledState(
+        state=describe_state_in_full(session, run, position),
+        run=describe_run(run, visit.base_url),
+        samples=Samples(times=times, frequencies=frequencies),
+    )

@@ -1,0 +1,45 @@
+"""The style sheets and scripts, and plotly.js from the installed `plotly` package."""
+
+import gzip
+import hashlib
+from functools import cache
+from importlib.metadata import distribution
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+PLOTLY = "plotly.min.js"
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+class Asset(NamedTuple):
+    content: bytes
+    gzipped: bytes
+    media_type: str
+
+
+@cache
+def _own_files() -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in (files("benchyard_web") / "static").iterdir() if file.is_file()}
+
+
+@cache
+def assets_version() -> str:
+    """Changes with any asset, so that browsers may keep an address for ever."""
+    digest = hashlib.sha256(distribution("plotly").version.encode())
+    for _, content in sorted(_own_files().items()):
+        digest.update(content)
+    return digest.hexdigest()[:12]
+
+
+def find_asset(name: str) -> Asset | None:
+    return _load(name) if name == PLOTLY or name in _own_files() else None
+
+
+@cache
+def _load(name: str) -> Asset:
+    if name == PLOTLY:
+        content = Path(str(distribution("plotly").locate_file(f"plotly/package_data/{PLOTLY}"))).read_bytes()
+    else:
+        content = _own_files()[name]
+    return Asset(content, gzip.compress(content, 6), _MEDIA_TYPES[PurePosixPath(name).suffix])

@@ -1,0 +1,60 @@
+"""Why a state got its verdict, in words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchyard.comparison.outcomes import OUTCOME_REASONS
+from benchyard.stats.reasons import CAUSES, REASONS
+from benchyard.units import counted, percent, percent_interval, quantity
+from benchyard.wire.comparisons import ComparedState, MetricInfo
+
+GLOSSARY = OUTCOME_REASONS | REASONS | CAUSES
+
+
+class Grounds(NamedTuple):
+    min_change: float
+    same_margin: float
+    history_runs: int
+    pooled_runs: int
+
+
+def explain_verdict(state: ComparedState, metric: MetricInfo, grounds: Grounds) -> list[str]:
+    """The first sentence is the answer."""
+    reason = (
+        GLOSSARY[state.reason]
+        .replace("min_change", f"the {100 * grounds.min_change:g}% threshold")
+        .replace("same_margin", f"the {100 * grounds.same_margin:g}% margin")
+    )
+    cause = f"Likely cause: {CAUSES[state.cause][0].lower()}{CAUSES[state.cause][1:]}" if state.cause else None
+    sentences = [_movement(state, metric), reason, state.note, cause, *_basis(state, grounds), _gate(state)]
+    return [sentence for sentence in sentences if sentence]
+
+
+def _movement(state: ComparedState, metric: MetricInfo) -> str | None:
+    if state.change is None or state.ref is None or state.cmp is None:
+        return None
+    before, after = (quantity(side.center, metric.unit) for side in (state.ref, state.cmp))
+    if state.speedup is not None:
+        return f"{metric.title} is {after}, against {before} for {state.reference}: a speed-up of {state.speedup:.3g}×."
+    interval = f", with a 95% interval of {percent_interval(state.interval)}" if state.interval else ""
+    return f"{metric.title} went from {before} to {after}: {percent(state.change)}{interval}."
+
+
+def _basis(state: ComparedState, grounds: Grounds) -> Iterator[str]:
+    if state.interval is None or state.ref is None or state.cmp is None:
+        return
+    history = f", and the noise of {counted(grounds.history_runs, 'earlier run')}" if grounds.history_runs else ""
+    runs = f"{counted(state.ref.runs, 'reference run')} against {counted(state.cmp.runs, 'compared run')}"
+    yield f"This rests on {runs}{history}."
+    if grounds.pooled_runs:
+        yield f"The reference is averaged with {counted(grounds.pooled_runs, 'earlier run')} at the same level."
+
+
+def _gate(state: ComparedState) -> str | None:
+    if state.verdict != "regression":
+        return None
+    if state.fails_gate:
+        return "It stands after allowing for the number of states tested, so it fails the gate."
+    if state.finding:
+        return "A known finding accounts for it, so it fails no gate."
+    return "Among this many states it is marginal, so it does not fail the gate by itself."

@@ -1,0 +1,82 @@
+"""Every state's change with its interval, benchmark by benchmark."""
+
+import itertools
+from collections.abc import Sequence
+
+from benchyard.wire.comparisons import ComparedState, MetricInfo
+from benchyard_web.figures import style
+from benchyard_web.figures.style import Figure, Json
+from benchyard_web.frame import Frame
+
+_MOST_NAMES = 30
+_LEAST_REACH = 0.03
+
+
+def changes(states: Sequence[ComparedState], metric: MetricInfo, frame: Frame) -> Figure:
+    """`states` are in the suite's order, and each has a change."""
+    placed: list[tuple[int, ComparedState]] = []
+    stretches: list[tuple[str, int, int]] = []
+    several_programs = len({state.program for state in states}) > 1
+    for (program, benchmark, _), members in itertools.groupby(states, lambda s: (s.program, s.benchmark, s.device)):
+        start = len(placed) + len(stretches)
+        placed += enumerate(members, start)
+        stretches.append((f"{program}/{benchmark}" if several_programs else benchmark, start, placed[-1][0]))
+    data = [
+        _trace(verdict, marker, alike, metric, frame)
+        for verdict, marker in style.VERDICT_MARKERS.items()
+        if (alike := [(x, state) for x, state in placed if state.verdict == verdict])
+    ]
+    named = stretches[:: len(stretches) // _MOST_NAMES + 1]
+    layout = {
+        "height": 340,
+        "xaxis": {
+            "tickvals": [(start + end) / 2 for _, start, end in named],
+            "ticktext": [style.text(name if len(name) <= 24 else f"…{name[-23:]}") for name, _, _ in named],
+            "range": [-1, stretches[-1][2] + 1],
+            "showgrid": False,
+            "autotickangles": [0, -35, -90],
+        },
+        "yaxis": style.PERCENT_AXIS | {"range": _reach(states)},
+        "shapes": [_stripe(start, end) for _, start, end in stretches[1::2]] if len(stretches) <= 60 else [],
+        "showlegend": True,
+        "legend": {"traceorder": "reversed"},
+    }
+    return Figure(data, layout, f"Change in {metric.title.lower()} of {len(states)} states, with 95% intervals")
+
+
+def _trace(
+    verdict: str, marker: Json, members: Sequence[tuple[int, ComparedState]], metric: MetricInfo, frame: Frame
+) -> Json:
+    intervals = [(state.change or 0, state.interval) for _, state in members]
+    return {
+        "name": verdict,
+        "x": [x for x, _ in members],
+        "y": [state.change for _, state in members],
+        "mode": "markers",
+        "marker": marker,
+        "error_y": {
+            "array": [interval and interval[1] - change for change, interval in intervals],
+            "arrayminus": [interval and change - interval[0] for change, interval in intervals],
+            "color": marker["color"],
+            "thickness": 1.2,
+            "width": 0,
+        },
+        "hovertext": [style.state_hover(state, metric.unit) for _, state in members],
+        "hoverinfo": "text",
+        "customdata": [style.state_link(state, frame) for _, state in members],
+    }
+
+
+def _reach(states: Sequence[ComparedState]) -> list[float]:
+    """Every change is in view, while one very wide interval cannot flatten the rest."""
+    found = [state.change or 0 for state in states]
+    ends = [end for state in states for end in state.interval or ()]
+    slack = max(_LEAST_REACH, (max(*found, 0) - min(*found, 0)) / 2)
+    low = max(min(*found, *ends, -_LEAST_REACH / 2), min(*found, 0) - slack)
+    high = min(max(*found, *ends, _LEAST_REACH / 2), max(*found, 0) + slack)
+    return [low - 0.05 * (high - low), high + 0.05 * (high - low)]
+
+
+def _stripe(start: int, end: int) -> Json:
+    place = {"x0": start - 1, "x1": end + 1, "yref": "paper", "y0": 0, "y1": 1}
+    return place | {"type": "rect", "fillcolor": "var(--stripe)", "line": {"width": 0}, "layer": "below"}

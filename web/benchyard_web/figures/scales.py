@@ -1,0 +1,54 @@
+"""Places the values of an NVBench axis along a plot's axis."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from benchyard.wire.common import AxisValue
+from benchyard.wire.runs import StateName
+from benchyard_web.figures.style import Json, text
+
+_NUMERAL = re.compile(r"2\^\d+|[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_MOST_TICKS = 16
+_LOGARITHMIC_SPAN = 1000
+
+
+def is_quantity(labels: dict[AxisValue, str]) -> bool:
+    """An enum may be an integer axis, but its labels are names."""
+    return all(not isinstance(value, str) and _NUMERAL.fullmatch(label) for value, label in labels.items())
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    labels: dict[AxisValue, str]
+    """By value where they are quantities, otherwise in the author's order."""
+    positions: dict[AxisValue, float]
+    is_logarithmic: bool
+
+    @classmethod
+    def of(cls, name: str, states: Iterable[StateName]) -> "Scale":
+        labels = {state.axes[name]: state.labels[name] for state in states if name in state.axes}
+        if not is_quantity(labels):
+            return cls(name, labels, {value: index for index, value in enumerate(labels)}, is_logarithmic=False)
+        labels = {value: labels[value] for value in sorted(labels, key=float)}
+        return cls(name, labels, {value: float(value) for value in labels}, _suits_logarithm(labels))
+
+    def axis(self) -> Json:
+        shown = list(self.labels)
+        if is_quantity(self.labels):
+            shown = shown[:: math.ceil(len(shown) / _MOST_TICKS) or 1]
+        return {
+            "title": {"text": text(self.name)},
+            "type": "log" if self.is_logarithmic else "linear",
+            "tickvals": [self.positions[value] for value in shown],
+            "ticktext": [text(self.labels[value], 24) for value in shown],
+        }
+
+
+def _suits_logarithm(labels: dict[AxisValue, str]) -> bool:
+    values = [float(value) for value in labels]
+    if len(values) < 2 or values[0] <= 0:
+        return False
+    return all(math.log2(value).is_integer() for value in values) or values[-1] / values[0] >= _LOGARITHMIC_SPAN

@@ -1,0 +1,115 @@
+"""What all figures share."""
+
+import html
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from benchyard.reports.cells import one_line, shortened
+from benchyard.units import percent, percent_interval, quantity
+from benchyard.wire.comparisons import ComparedState, Verdict
+from benchyard_web.frame import Frame
+from benchyard_web.wording import noise, words
+
+Json = dict[str, Any]
+
+REF_COLOR, CMP_COLOR = "var(--ref)", "var(--accent)"
+PERCENT_AXIS: Json = {"tickformat": "+.2~%", "zeroline": True, "labelalias": {"+0%": "0"}}
+RULE: Json = {"color": "var(--muted)", "width": 1, "dash": "dot"}
+VERDICT_MARKERS: dict[Verdict, Json] = {
+    "same": {"color": "var(--ref)", "symbol": "circle", "size": 5},
+    "unknown": {"color": "var(--ref)", "symbol": "square-open", "size": 7},
+    "inconclusive": {"color": "var(--doubt-mark)", "symbol": "diamond-open", "size": 7},
+    "improvement": {"color": "var(--better)", "symbol": "triangle-down", "size": 10},
+    "regression": {"color": "var(--worse)", "symbol": "triangle-up", "size": 10},
+}
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross")
+_LINE_COLORS = 8
+_TICK_SUFFIXES = {"items/s": "/s", "cycles": ""}
+
+
+class Figure(NamedTuple):
+    data: list[Json]
+    layout: Json
+    description: str
+    """For those who cannot see it."""
+    note: str | None = None
+
+    @property
+    def spec(self) -> Json:
+        return {"data": self.data, "layout": self.layout}
+
+
+def text(words_of_user: str, most: int = 80) -> str:
+    """Plotly reads tags in every label."""
+    return html.escape(shortened(one_line(words_of_user), most), quote=False)
+
+
+def hover(title: str, *lines: str | None) -> str:
+    return "<br>".join([f"<b>{text(title)}</b>", *(text(line) for line in lines if line)])
+
+
+def state_hover(state: ComparedState, unit: str) -> str:
+    sides = (("Reference", state.ref), ("Compared", state.cmp))
+    interval = f" ({percent_interval(state.interval)})" if state.interval else ""
+    return hover(
+        state.benchmark,
+        state.axes_text,
+        f"{words(state.verdict)}: {percent(state.change)}{interval}",
+        *(f"{name}: {quantity(side.center, unit)}, noise {noise(side.noise)}" for name, side in sides if side),
+    )
+
+
+def state_link(state: ComparedState, frame: Frame) -> str | None:
+    side = state.cmp or state.ref
+    return frame.unfiltered(f"/states/{side.state}") if side else None
+
+
+def line_style(number: int) -> tuple[str, str]:
+    """A colour and a marker symbol; their pairs repeat only after 40 lines."""
+    return f"var(--line-{number % _LINE_COLORS})", _SYMBOLS[number % len(_SYMBOLS)]
+
+
+def value_axis(unit: str, title: str | None = None) -> Json:
+    if unit == "%":
+        ticks = {"tickformat": ".2~%"}
+    else:
+        ticks = {"tickformat": ".5~s" if unit else ".5~g", "ticksuffix": _TICK_SUFFIXES.get(unit, unit)}
+    return ticks | ({"title": {"text": text(title)}} if title else {})
+
+
+def logarithmic(values: Sequence[float], unit: str) -> Json:
+    """Plotly leaves the unit off a logarithmic axis's minor ticks, so these are written out."""
+    low, high = math.log10(min(values)), math.log10(max(values))
+    powers = range(math.floor(low) - 1, min(math.ceil(high) + 1, 300), math.ceil((high - low) / 8))
+    ticks = [digit * 10.0**power for power in powers for digit in ((1,) if high - low > 2.5 else (1, 2, 5))]
+    return {"type": "log", "tickvals": ticks, "ticktext": [quantity(tick, unit) for tick in ticks]}
+
+
+def band(xs: Sequence[float], bounds: Sequence[tuple[float, float] | None], color: str) -> Json:
+    """A closed shape around each stretch of known bounds, so that an unknown one leaves a gap."""
+    outline: list[tuple[float | None, float | None]] = []
+    for is_gap, stretch in itertools.groupby(zip(xs, bounds, strict=True), lambda point: point[1] is None):
+        if not is_gap:
+            known = [(x, pair) for x, pair in stretch if pair]
+            outline += [*((x, high) for x, (_, high) in known), *((x, low) for x, (low, _) in reversed(known))]
+            outline.append((None, None))
+    return {
+        "meta": "band",
+        "x": [x for x, _ in outline],
+        "y": [y for _, y in outline],
+        "mode": "lines",
+        "fill": "toself",
+        "fillcolor": color,
+        # The outline is all that shows of a stretch of one point.
+        "line": {"color": color, "width": 2},
+        "opacity": 0.18,
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+
+
+def level_line(y: float, label: str | None = None) -> Json:
+    shape: Json = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": RULE, "layer": "below"}
+    return shape | ({"label": {"text": label, "textposition": "start", "yanchor": "bottom"}} if label else {})

@@ -1,0 +1,13 @@
+// Pages come whole from the server; these modules add behaviour to marked elements.
+import "./actions.js";
+import "./clipboard.js";
+import "./forms.js";
+
+const NEEDED_BY = {
+  "./plots.js": "[data-plot]",
+  "./pickers.js": "[data-picker]",
+  "./upload.js": "[data-upload]",
+};
+for (const [module, selector] of Object.entries(NEEDED_BY)) {
+  if (document.querySelector(selector)) import(module);
+}

@@ -1,0 +1,1 @@
+"""What each page shows. A view is also its page's JSON twin."""

@@ -1,0 +1,129 @@
+"""The views of a comparison, and the plots that a single run shares with them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from benchyard.wire.comparisons import BenchmarkChange, ChangeGroup, ComparedState, Comparison, MetricInfo
+from benchyard_web.views.base import View, Window
+
+
+class Choice(BaseModel):
+    """Something that a side of a comparison can be."""
+
+    kind: Literal["branch", "tag", "commit", "label", "run"]
+    selector: str = Field(description="What to pass as `ref` or `cmp`.")
+    name: str
+    detail: str | None = None
+    at: datetime | None = None
+
+
+class ChoicesView(View):
+    template = "choices.html"
+
+    project: str | None
+    choices: list[Choice]
+    refusal: str | None = Field(None, description="Why the sides that were asked for could not be compared.")
+
+
+class Facets(BaseModel):
+    """What the filters can be set to; long lists are cut."""
+
+    programs: list[str]
+    benchmarks: list[str]
+    devices: list[str]
+    configs: list[str]
+    axes: dict[str, list[str]]
+    metrics: list[str] = Field(description="Custom summaries.")
+
+    @property
+    def gpus(self) -> list[str]:
+        return [device for device in self.devices if device != "cpu"]
+
+    @property
+    def axis_choices(self) -> list[str]:
+        return [f"{name}={label}" for name, labels in self.axes.items() for label in labels]
+
+
+class Panel(BaseModel):
+    """The states of one plot, in the suite's order."""
+
+    title: str
+    subtitle: str | None
+    x: str
+    y: str | None = Field(None, description="A heat map's second axis.")
+    states: list[ComparedState]
+    total: int = Field(description="More than the states listed, where there are too many to draw.")
+    peak_bandwidth: float | None = None
+
+    @property
+    def has_values(self) -> bool:
+        return any(side and side.center is not None for state in self.states for side in (state.ref, state.cmp))
+
+
+class Plots(BaseModel):
+    kind: Literal["value", "change", "heatmap"]
+    metric: MetricInfo
+    panels: list[Panel]
+    window: Window
+    left_out: list[str] = Field(description="The first benchmarks that lack the axis.")
+    left_out_total: int
+
+
+class ComparisonFrame(View):
+    comparison: Comparison
+    facets: Facets
+
+    @property
+    def selectors(self) -> list[str]:
+        """What names each side, also where a job or the search for a baseline chose its runs."""
+        return [
+            side.selector
+            if side.selector and not side.selector.startswith("job:")
+            else ",".join(run.id for run in side.runs)
+            for side in (self.comparison.ref, self.comparison.cmp)
+        ]
+
+    @property
+    def tone(self) -> str:
+        comparison = self.comparison
+        if comparison.kind == "speedup" or not comparison.benchmarks:
+            return "worse" if comparison.summary.failed or comparison.crashes else "neutral"
+        return "worse" if not comparison.gate.passed else "doubt" if comparison.summary.regression else "better"
+
+    @property
+    def suggested_across(self) -> str | None:
+        """Where nothing paired because the GPU or the config differs."""
+        names = {difference.name for difference in self.comparison.differences}
+        if self.comparison.benchmarks or self.comparison.kind == "speedup":
+            return None
+        return "device" if "GPU" in names else "config" if "config" in names else None
+
+
+class ComparisonView(ComparisonFrame):
+    template = "compare.html"
+
+    window: Window
+    states: list[ComparedState]
+    plotted: list[ComparedState] = Field(description="The largest changes, in the suite's order.")
+    plottable: int
+    heat_map: Panel | None
+
+
+class BenchmarkRow(BaseModel):
+    mean: BenchmarkChange
+    groups: list[ChangeGroup]
+
+
+class BenchmarksView(ComparisonFrame):
+    template = "compare_benchmarks.html"
+
+    rows: list[BenchmarkRow]
+    window: Window
+
+
+class ComparisonPlotsView(ComparisonFrame):
+    template = "compare_plots.html"
+
+    plots: Plots

@@ -1,0 +1,111 @@
+"""Values as pages word them."""
+
+import json
+import re
+import shlex
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from benchyard.reports.cells import shortened
+from benchyard.units import MISSING, UNIT_OF_HINT, counted, quantity
+from benchyard.wire.comparisons import ComparedState, Verdict
+from benchyard.wire.runs import Summary
+
+VERDICT_SIGNS: dict[Verdict, str] = {
+    "failed": "✕",
+    "regression": "▲",
+    "inconclusive": "?",
+    "unknown": "∅",
+    "improvement": "▼",
+    "removed": "−",
+    "added": "+",
+    "skipped": "»",
+    "same": "=",
+    "not_run": "·",
+}
+_DEVICE_UNITS = {
+    "clock_rate": "Hz",
+    "bandwidth": "B/s",
+    "_size": "B",
+    "memory_per_sm": "B",
+    "memory_per_block": "B",
+}
+_AGES = ((86_400, "day"), (3600, "hour"), (60, "minute"))
+_OLDEST_AGE = 14 * 86_400
+
+
+def words(code: str) -> str:
+    return code.replace("_", " ")
+
+
+def short(commit: str | None) -> str:
+    return MISSING if commit is None else commit[:10] if len(commit) >= 32 else commit
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def noise(spread: float | str | None) -> str:
+    if spread is None:
+        return "unavailable"
+    return "infinite" if isinstance(spread, str) else f"±{100 * spread:.2f}%"
+
+
+def age(moment: datetime, now: datetime | None = None) -> str:
+    """Such as `3 hours ago`; a date once that says more."""
+    seconds = ((now or datetime.now(UTC)) - moment).total_seconds()
+    if not -60 < seconds < _OLDEST_AGE:
+        return f"{moment.day} {moment:%b %Y}"
+    return next((f"{counted(int(seconds // size), unit)} ago" for size, unit in _AGES if seconds >= size), "just now")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def summary_value(summary: Summary | None) -> str:
+    if summary is None:
+        return MISSING
+    value, others = summary.value, [f"{name}={field}" for name, field in summary.data.items()]
+    if isinstance(value, int | float) and summary.hint in UNIT_OF_HINT:
+        return ", ".join([quantity(value, UNIT_OF_HINT[summary.hint]), *others])
+    return ", ".join(others if value is None else [plain(value), *others]) or MISSING
+
+
+def device_value(value: Any, name: str) -> str:
+    """A field of NVBench's description of a GPU."""
+    unit = next((unit for ending, unit in _DEVICE_UNITS.items() if name.endswith(ending)), None)
+    return quantity(value, unit) if unit and type(value) in (int, float) else plain(value)
+
+
+def remark(state: ComparedState) -> str:
+    """The few words that stand beside a verdict."""
+    parts = [words(state.cause)] if state.cause and state.verdict != "same" else []
+    if state.more_runs:
+        parts.append(f"needs {counted(state.more_runs, 'more run')}")
+    elif state.note or state.verdict == "unknown":
+        parts.append(shortened(state.note or words(state.reason), 140))
+    return ", ".join(parts)
+
+
+def shell(text: str) -> str:
+    return shlex.quote(text)
+
+
+def plain(value: Any) -> str:
+    """Any JSON value on one line."""
+    if isinstance(value, str):
+        return value
+    if type(value) is int:
+        return number(value)
+    return f"{value:.6g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
+def with_code(text: str) -> Markup:
+    """The service's messages mark names with backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
