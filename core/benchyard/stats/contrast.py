@@ -93,7 +93,8 @@ def contrast_sides(evidence: Evidence) -> Contrast:
         expected=expected,
         conditions=assess_conditions(evidence, expected, ref_side, cmp_side, base_side),
     )
-    return _widen_for_unrest(_allow_for_process(contrast, past, evidence.layout))
+    # A job's states were measured in different sets of processes.
+    return _widen_for_unrest(contrast if evidence.looks > 1 else _allow_for_process(contrast, past, evidence.layout))
 
 
 def _choose_runs(evidence: Evidence, ref: Floats, cmp: Floats) -> tuple[Side, Side]:

@@ -7,7 +7,7 @@ import numpy as np
 from benchyard.stats import arrays
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.contrast import Contrast
-from benchyard.stats.evidence import Evidence, Floats, Layout
+from benchyard.stats.evidence import Evidence, Floats
 from benchyard.stats.expected_noise import FLUKE
 from benchyard.stats.neighbours import Neighbours
 from benchyard.stats.tails import normal_score, score_exceeded, t_quantile
@@ -21,6 +21,8 @@ CLEAR = 1.28
 CLEAR_BESIDE_FLAT = 1.0
 CLEAR_BESIDE_CHANGE = 2.3
 """A hidden change is less likely where the neighbours are surely the same, and more likely where they changed."""
+CLEAR_HOST_BOUND = 1.8
+"""A host's pace drifts, so its runs are less independent than the model takes them to be."""
 PER_LOOK = 0.15
 """A job decides after every round, and each is a new chance to err: the bars rise by this times ln(rounds)."""
 GATE_RISK = 0.025
@@ -46,6 +48,14 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class _Scores:
+    change: Floats
+    alone: Floats
+    """With the doubt about the environment doubled: one kernel may take to another card far worse than most do."""
+    same: Floats
+
+
+@dataclass(frozen=True)
 class _Support:
     """What each state's neighbours say."""
 
@@ -61,19 +71,17 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
     small, large = _against_min_change(difference, evidence.min_change)
     room = np.log1p(evidence.same_margin) - size
     surcharge = PER_LOOK * np.log(evidence.looks)
-    for_change, for_same = _score(contrast, size) - surcharge, _score(contrast, room) - surcharge
-    # One kernel may take to another card far worse than most do, so a state that moved alone needs more.
-    alone = _score(contrast, size, contrast.conditions.environment) - surcharge
-    support = _ask_neighbours(
-        evidence.layout,
-        scores=np.where(large, np.sign(difference) * np.maximum(for_change, 0), 0),
-        sure_alone=large & (alone > ALARM),
-        for_same=np.where(small, for_same, 0),
+    scores = _Scores(
+        change=_score(contrast, size) - surcharge,
+        alone=_score(contrast, size, contrast.conditions.environment) - surcharge,
+        same=_score(contrast, room) - surcharge,
     )
+    support = _ask_neighbours(evidence, difference, scores, large)
     # While a job has rounds to spare, a little more GPU time is cheaper than a missed change.
     spare_rounds = contrast.runs < evidence.looks / 2
     clear_bar = np.where(spare_rounds, CLEAR_BESIDE_CHANGE, support.clear_bar)
-    alarm = support.sure | (large & support.along & (for_change > ALARM_BESIDE_CHANGE))
+    clear_bar = np.maximum(clear_bar, np.where(contrast.expected.host_bound, CLEAR_HOST_BOUND, 0))
+    alarm = support.sure | (large & support.along & (scores.change > ALARM_BESIDE_CHANGE))
     # A step made by ref's own commit may be too small to show in the history. It is not cmp's doing.
     against_ref = _at_least_half(arrays.mean(contrast.cmp) - arrays.mean(contrast.ref), difference)
     confirmed = _confirmed(contrast) | (evidence.looks == 1)
@@ -83,7 +91,7 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
     bar = np.where(large, np.where(support.along, ALARM_BESIDE_CHANGE, ALARM), clear_bar) + surcharge
     return Decision(
         changed=changed,
-        same=small & (for_same > clear_bar),
+        same=small & (scores.same > clear_bar),
         large=large,
         borrowed=changed & ~support.sure,
         unconfirmed=alarm & ~confirmed,
@@ -97,22 +105,21 @@ def _score(contrast: Contrast, distance: Floats, extra_variance: Floats | float 
     return normal_score(distance / np.sqrt(contrast.error**2 + extra_variance), contrast.noise.freedom)
 
 
-def _ask_neighbours(layout: Layout, scores: Floats, sure_alone: Flags, for_same: Floats) -> _Support:
-    """`scores` is the evidence for a change with its sign, and 0 where the change is below `min_change`."""
-    flat, leaning = for_same > CLEAR_BESIDE_CHANGE, np.abs(scores) > ALARM_BESIDE_CHANGE
-    neighbours = Neighbours(layout, leaning | ((for_same > CLEAR_BESIDE_FLAT) & (for_same <= CLEAR)))
+def _ask_neighbours(evidence: Evidence, difference: Floats, scores: _Scores, large: Flags) -> _Support:
+    leaning = scores.change > ALARM_BESIDE_CHANGE
+    # Even a change below min_change shows that the code was touched, and it may weigh more in the next state.
+    touched = (scores.change > ALARM) & (np.abs(difference) > evidence.min_change / 2)
+    flat = ~large & (scores.same > CLEAR_BESIDE_CHANGE)
+    borderline = ~large & (scores.same > CLEAR_BESIDE_FLAT) & (scores.same <= CLEAR)
+    neighbours = Neighbours(evidence.layout, (large & leaning) | touched | borderline)
 
-    def sides(moved: Flags) -> tuple[Flags, Flags]:
-        rose, fell = moved & (scores > 0), moved & (scores < 0)
-        beside_rise, beside_fall = neighbours.mostly(rose, fell | flat), neighbours.mostly(fell, rose | flat)
-        return np.where(scores > 0, beside_rise, beside_fall), beside_rise | beside_fall
+    def beside(moved: Flags) -> Flags:
+        rose, fell = moved & (difference > 0), moved & (difference < 0)
+        return np.where(difference > 0, neighbours.mostly(rose, fell | flat), neighbours.mostly(fell, rose | flat))
 
-    in_company, _ = sides(leaning)
-    sure = sure_alone | (in_company & (np.abs(scores) > ALARM))
-    along, beside_change = sides(sure)
-    beside_flat = neighbours.mostly(flat, np.abs(scores) > 0)
-    clear_bar = np.select([beside_change, beside_flat], [CLEAR_BESIDE_CHANGE, CLEAR_BESIDE_FLAT], CLEAR)
-    return _Support(sure, along, clear_bar)
+    sure = large & ((scores.alone > ALARM) | (beside(large & leaning) & (scores.change > ALARM)))
+    cases = [neighbours.mostly(touched, flat & ~touched), neighbours.mostly(flat, large | touched)]
+    return _Support(sure, beside(sure), np.select(cases, [CLEAR_BESIDE_CHANGE, CLEAR_BESIDE_FLAT], CLEAR))
 
 
 def runs_to_decide(contrast: Contrast, decision: Decision) -> Indices:

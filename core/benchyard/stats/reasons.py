@@ -15,7 +15,7 @@ REASONS = {
     "baseline_moved": "Cmp differs from the history, but so may ref itself. Measure both again.",
     "between_thresholds": "The change is below min_change but beyond same_margin. Raise same_margin to accept it.",
     "too_few_samples": "A run has fewer than five samples, or records no spread. Take more samples or more runs.",
-    "different_environment": "Another card, host, driver or toolkit could explain this much. Measure both on one.",
+    "different_environment": "Another card, host, host load, driver or toolkit could explain it. Measure both alike.",
     "disturbed_run": "A run shared its GPU or its host with other work. Measure again on a quiet machine.",
     "clock_changed": "The GPU clock differs between the sides. Measure again at a steady clock, or compare cycles.",
 }

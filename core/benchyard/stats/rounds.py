@@ -12,6 +12,10 @@ from benchyard.stats.evidence import Evidence, Floats, Runs
 from benchyard.stats.judgement import Judgement
 from benchyard.stats.readings import read_alike
 
+ROUGH = 1 / 3
+"""A change is measured on until its interval is within this share of it."""
+NEAR = 1.5
+"""Beside a change, a state is measured on until its interval is within this many times `min_change`."""
 SURE_ODDS = 1000.0
 """A bisection takes several steps, and one wrong turn names the wrong commit."""
 ONE_RUN_ODDS = 100.0
@@ -28,12 +32,25 @@ class Placement:
 
 
 def states_to_measure_again(evidence: Evidence, judgement: Judgement) -> Flags:
-    """The states for the next round: the undecided ones, unconfirmed alarms among them.
+    """The states for the next round. The job is over when there are none, or after `evidence.looks` rounds.
 
-    The job is over when there are none, or after `evidence.looks` rounds.
+    They are the undecided ones, unconfirmed alarms among them, and those whose estimate is still rough although
+    something changed in their benchmark. To stop such a state at its first lucky round would overstate a change, or
+    miss one.
     """
-    undecided = np.array([verdict == "inconclusive" for verdict in judgement.verdict], dtype=np.bool_)
-    return undecided & (np.minimum(judgement.ref.runs, judgement.cmp.runs) < evidence.looks)
+    verdict, benchmark = np.array(judgement.verdict, dtype=np.str_), evidence.layout.benchmark
+    changed = np.isin(verdict, ("regression", "improvement"))
+    size, reach = np.abs(judgement.change), (judgement.high - judgement.low) / 2
+    rough = np.where(changed, reach > ROUGH * size, size + reach > NEAR * evidence.min_change)
+    rough &= arrays.group_total(changed, benchmark)[benchmark] > 0
+    done = np.minimum(judgement.ref.runs, judgement.cmp.runs)
+    final_reach = reach * np.sqrt(done / evidence.looks)
+    # From half time, give up where the remaining rounds could neither clear the state nor show this change.
+    hopeless = (2 * done >= evidence.looks) & (final_reach > np.maximum(evidence.same_margin, 2 * size))
+    # More rounds cannot move a precise change out from between the two thresholds.
+    settled = (np.array(judgement.reason, dtype=np.str_) == "between_thresholds") & (reach < ROUGH * size)
+    undecided = (verdict == "inconclusive") & ~hopeless & ~settled
+    return np.asarray((undecided | rough) & (done < evidence.looks))
 
 
 @np.errstate(all="ignore")
