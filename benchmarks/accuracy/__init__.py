@@ -1,0 +1,1 @@
+"""Measures how often verdicts are right, on recorded runs whose real changes are known."""

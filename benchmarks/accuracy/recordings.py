@@ -1,0 +1,110 @@
+"""Recorded runs of one program on one card, and what really differs between the program's versions."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchyard.bundle.files import FileSet
+from benchyard.bundle.local import gather
+from benchyard.bundle.reader import read_run
+from benchyard.bundle.samples import StateSamples
+from benchyard.nvbench.records import State
+from benchyard.stats.evidence import Environment, Evidence, Floats, Layout, Runs
+from benchyard.stats.metrics import TIME
+
+SMALLEST_SCORED = 0.015
+STANDARD_ERRORS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    card: str
+    columns: dict[str, Floats]
+    version: int = 0
+    quiet: bool = True
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Truth:
+    """An entry per state, for one version against another."""
+
+    change: Floats
+    """Exactly 0 where the work is identical, else the best estimate from all runs."""
+    scored: Floats
+    """The same, but NaN where the change is too small or too uncertain to demand of anyone."""
+
+
+class Card:
+    def __init__(self, folder: Path, index: dict[str, Any] | None = None) -> None:
+        """The index, by default `runs.json`, lists `runs` in order and each version's `work` per benchmark."""
+        listing = index or json.loads((folder / "runs.json").read_text())
+        self.name = folder.name
+        self.recordings = []
+        for run in listing["runs"]:
+            states, columns = _read(folder / run["run"])
+            quiet = run["condition"] == "quiet"
+            self.recordings.append(Recording(self.name, columns, run["version"], quiet, folder / run["run"]))
+        self.benchmarks = [state.benchmark for state in states]
+        numbers = np.array([self.benchmarks.index(name) for name in self.benchmarks])
+        self.layout = Layout(np.zeros_like(numbers), numbers, [state.axes for state in states])
+        self._work = np.array([[version.get(name, 1) for name in self.benchmarks] for version in listing["work"]])
+        self.versions = range(len(self._work))
+        self.truth = cache(self._truth)
+
+    def quiet(self, version: int) -> list[Recording]:
+        return [one for one in self.recordings if one.quiet and one.version == version]
+
+    def _logs(self, version: int, column: str) -> Floats:
+        """Every quiet run in which a state did the work of this version; NaN in the others."""
+        quiet = [one for one in self.recordings if one.quiet]
+        alike = self._work[[one.version for one in quiet]] == self._work[version]
+        return np.where(alike, np.log([one.columns[column] for one in quiet]), np.nan)
+
+    def _truth(self, ref: int, cmp: int) -> Truth:
+        differs = self._work[ref] != self._work[cmp]
+        before, after = self._logs(ref, "sample_median"), self._logs(cmp, "sample_median")
+        shift = np.nanmedian(after, axis=0) - np.nanmedian(before, axis=0)
+        error = np.sqrt(
+            sum(np.nanvar(logs, axis=0, ddof=1) / np.isfinite(logs).sum(axis=0) for logs in (before, after))
+        )
+        certain = np.abs(shift) >= np.maximum(SMALLEST_SCORED, STANDARD_ERRORS * error)
+        change = np.expm1(np.nanmean(self._logs(cmp, "level"), axis=0) - np.nanmean(self._logs(ref, "level"), axis=0))
+        return Truth(change * differs, np.where(differs, np.where(certain, np.expm1(shift), np.nan), 0))
+
+
+def _read(folder: Path) -> tuple[list[State], dict[str, Floats]]:
+    """Whether a state changed is settled by the medians of its samples, which the model does not use."""
+    samples: list[StateSamples] = []
+    with FileSet() as files:
+        gather([folder], files)
+        content = read_run(files, on_file=lambda _, of_file: samples.extend(of_file))
+    medians = [np.median(np.frombuffer(one.times, "<f4")) if one.times else np.nan for one in samples]
+    states = [state for of_file in content.states for state in of_file]
+    return states, content.columns | {"sample_median": np.array(medians, dtype=np.float64)}
+
+
+def as_runs(recordings: Sequence[Recording], states: int) -> Runs:
+    @cache
+    def column(name: str) -> Floats:
+        return np.array([one.columns[name] for one in recordings]).reshape(len(recordings), states)
+
+    return Runs([Environment(one.card, one.card) for one in recordings], range(len(recordings)), column)
+
+
+def as_evidence(
+    layout: Layout,
+    ref: Sequence[Recording],
+    cmp: Sequence[Recording],
+    history: Sequence[Recording] = (),
+    looks: int = 1,
+) -> Evidence:
+    """With the default thresholds."""
+    states = len(layout.axes)
+    before, after, earlier = (as_runs(recordings, states) for recordings in (ref, cmp, history))
+    return Evidence(before, after, earlier, layout, TIME, np.full(states, 0.01), np.full(states, 0.025), looks)
