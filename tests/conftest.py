@@ -1,9 +1,11 @@
 import os
+import uuid
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.api import ProjectApi
 from tests.support.postgres import Postgres, find_binaries, new_database
 from tests.support.servers import ServerProcess, app_in_process
 
@@ -11,6 +13,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "FORCE_COLOR", "NO_COLOR")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every program that a test needs, so there a missing one is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("BENCHYARD_TEST_ALL") and "not installed" in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", str(report.longrepr)
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,6 +77,30 @@ def sqlite_api(sqlite_url):
     """For tests in which the kind of database cannot matter."""
     with app_in_process(sqlite_url) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def _shared_sqlite(tmp_path_factory):
+    with app_in_process(str(tmp_path_factory.mktemp("shared") / "benchyard.db")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _shared_postgres(postgres_server):
+    with new_database(postgres_server) as url, app_in_process(url) as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def project(request):
+    """A new project on each kind of database, in a service that tests share. Make no token there."""
+    shared = request.getfixturevalue(f"_shared_{request.param}")
+    return ProjectApi(shared.http, shared.service, uuid.uuid4().hex)
+
+
+@pytest.fixture
+def sqlite_project(_shared_sqlite):
+    return ProjectApi(_shared_sqlite.http, _shared_sqlite.service, uuid.uuid4().hex)
 
 
 @pytest.fixture

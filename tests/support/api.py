@@ -66,6 +66,35 @@ class Api:
         return self.get(f"/api/v1/runs/{run_id}/states", limit=1000, **query)["items"]
 
 
+class ProjectApi(Api):
+    """Uploads to, and looks names up in, one project."""
+
+    def __init__(self, http, service, name):
+        super().__init__(http, service)
+        self.name = name
+
+    def post_run(self, body, **fields):
+        return super().post_run(body, **{"project": self.name} | fields)
+
+    def ask(self, ref, cmp, **query):
+        """The response of `/compare`, whatever its status."""
+        return self.http.get("/compare", params=_given({"project": self.name, "ref": ref, "cmp": cmp} | query))
+
+    def compare(self, ref, cmp, **query):
+        return succeeded(self.ask(ref, cmp, **query))
+
+    def compare_bodies(self, ref, cmp, **query):
+        return self.compare(self.upload(ref, label="side=ref"), self.upload(cmp, label="side=cmp"), **query)
+
+    def runs(self, **query):
+        """Empty where the project does not exist yet."""
+        response = self.http.get("/api/v1/runs", params={"project": self.name} | query)
+        return [] if response.status_code == 404 else succeeded(response)["items"]
+
+    def configure(self, **settings):
+        return succeeded(self.http.patch(f"/api/v1/projects/{self.name}", json=settings))
+
+
 def _given(query):
     return {name: value for name, value in query.items() if value is not None}
 

@@ -19,6 +19,7 @@ import zstandard
 
 from benchyard.bundle.files import Extent, FileSet
 from benchyard.bundle.limits import Limits
+from benchyard.bundle.streams import ZstdReader, rejoined
 from benchyard.errors import InvalidInputError, TooLargeError
 from benchyard.nvbench.records import storable
 
@@ -30,7 +31,7 @@ _PACKING_SUFFIX = re.compile(r"(\.(tar|zip|t?gz|t?xz|t?zst|t?bz2))+$", re.IGNORE
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
     b"\xfd7zXZ\x00": lzma.LZMAFile,
-    b"\x28\xb5\x2f\xfd": lambda stream: zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True),
+    b"\x28\xb5\x2f\xfd": ZstdReader,
     b"BZh9": bz2.BZ2File,
 }
 _DAMAGE = (EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error, zstandard.ZstdError)
@@ -68,7 +69,7 @@ class Unpacker:
             return
         if depth >= self._limits.nesting:
             raise InvalidInputError(f"{path} is nested more than {self._limits.nesting} archive layers deep.")
-        whole = _rejoined(head, stream)
+        whole = rejoined(head, stream)
         if opener := _decompressor(head):
             with opener(whole) as plain:
                 self._add(into, _PACKING_SUFFIX.sub("", path) or UNNAMED, io.BufferedReader(plain), depth + 1)
@@ -177,21 +178,3 @@ class _CheckedHeader(tarfile.TarInfo):
         if not self.isfile() and self.size > _LONGEST_TAR_HEADER:
             raise tarfile.ReadError("a header is too long")
         return cast(tarfile.TarInfo, super()._proc_member(tar))  # type: ignore[misc]
-
-
-class _Rejoined(io.RawIOBase):
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        chunk = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
-
-
-def _rejoined(head: bytes, rest: IO[bytes]) -> IO[bytes]:
-    """The stream as it was before `head` was read from it."""
-    return io.BufferedReader(_Rejoined(head, rest), 1 << 16)
