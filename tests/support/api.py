@@ -3,6 +3,7 @@
 import hashlib
 import io
 import tarfile
+import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -84,7 +85,10 @@ class ProjectApi(Api):
         return succeeded(self.ask(ref, cmp, **query))
 
     def compare_bodies(self, ref, cmp, **query):
-        return self.compare(self.upload(ref, label="side=ref"), self.upload(cmp, label="side=cmp"), **query)
+        """In a suite of their own, so with no history."""
+        suite = uuid.uuid4().hex
+        ref, cmp = (self.upload(body, suite=suite, label=f"side={side}") for side, body in enumerate((ref, cmp)))
+        return self.compare(ref, cmp, **query)
 
     def runs(self, **query):
         """Empty where the project does not exist yet."""
