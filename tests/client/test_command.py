@@ -39,7 +39,10 @@ def test_two_files_need_no_server_and_regressions_exit_0():
 
 
 def test_fail_on_decides_the_status():
-    assert "gate fails on regression" in benchyard("compare", "old.json", "new.json", "--fail-on", "failed,regression", status=1).stdout
+    assert (
+        "gate fails on regression"
+        in benchyard("compare", "old.json", "new.json", "--fail-on", "failed,regression", status=1).stdout
+    )
     benchyard("compare", "old.json", "new.json", "--fail-on", "regression", "-b", "copy")
 
 
@@ -50,7 +53,10 @@ def test_an_inconclusive_state_can_fail_the_build():
 
 def test_colour_follows_no_color():
     def red(**env):
-        return "\x1b[31m" in benchyard("compare", "old.json", "new.json", env={"FORCE_COLOR": "1", "TERM": "xterm"} | env).stdout
+        return (
+            "\x1b[31m"
+            in benchyard("compare", "old.json", "new.json", env={"FORCE_COLOR": "1", "TERM": "xterm"} | env).stdout
+        )
 
     assert (red(), red(NO_COLOR="1")) == (True, False)
 

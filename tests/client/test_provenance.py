@@ -49,7 +49,12 @@ def found(folder, environ, commit=None):
 def test_a_branch_on_a_workstation(origin, checkout):
     folder = checkout("fix", detach=False)
     (folder / "results.json").write_text("untracked")
-    assert found(folder, {}) == {"commit": origin.head, "parent": origin.first, "merge_base": origin.fork, "branch": "fix"}
+    assert found(folder, {}) == {
+        "commit": origin.head,
+        "parent": origin.first,
+        "merge_base": origin.fork,
+        "branch": "fix",
+    }
     assert detect_fields(folder, {})["committed_at"].isoformat() == "2026-01-01T04:00:00+00:00"
 
 
@@ -113,7 +118,13 @@ def test_gitlabs_merged_results_pipeline(origin, checkout):
 
 
 def test_jenkins_merges_the_target_into_the_change(origin, checkout):
-    environ = {"JENKINS_URL": "x", "BRANCH_NAME": "PR-7", "CHANGE_ID": "7", "CHANGE_BRANCH": "fix", "CHANGE_TARGET": "main"}
+    environ = {
+        "JENKINS_URL": "x",
+        "BRANCH_NAME": "PR-7",
+        "CHANGE_ID": "7",
+        "CHANGE_BRANCH": "fix",
+        "CHANGE_TARGET": "main",
+    }
     fields = found(checkout("jenkins"), environ | {"GIT_COMMIT": origin.merges["jenkins"]})
     assert (fields["commit"], fields["merge_base"], fields["branch"]) == (origin.head, origin.tip, "fix")
 
@@ -126,11 +137,27 @@ def test_jenkins_merges_the_target_into_the_change(origin, checkout):
         ({"GITLAB_CI": "true", "CI_COMMIT_BRANCH": "fix"}, {"branch": "fix"}),
         ({"GITLAB_CI": "true", "CI_COMMIT_TAG": "v2", "CI_COMMIT_REF_NAME": "v2"}, {"tag": "v2"}),
         (
-            {"GITLAB_CI": "1", "CI_MERGE_REQUEST_IID": "7", "CI_COMMIT_REF_NAME": "fix", "CI_MERGE_REQUEST_DIFF_BASE_SHA": "b"},
+            {
+                "GITLAB_CI": "1",
+                "CI_MERGE_REQUEST_IID": "7",
+                "CI_COMMIT_REF_NAME": "fix",
+                "CI_MERGE_REQUEST_DIFF_BASE_SHA": "b",
+            },
             {"branch": "fix", "pull_request": "7", "merge_base": "b"},
         ),
-        ({"BUILDKITE": "true", "BUILDKITE_BRANCH": "fix", "BUILDKITE_PULL_REQUEST": "false", "BUILDKITE_COMMIT": "HEAD"}, {"branch": "fix"}),
-        ({"BUILDKITE": "true", "BUILDKITE_BRANCH": "fix", "BUILDKITE_PULL_REQUEST": "7"}, {"branch": "fix", "pull_request": "7"}),
+        (
+            {
+                "BUILDKITE": "true",
+                "BUILDKITE_BRANCH": "fix",
+                "BUILDKITE_PULL_REQUEST": "false",
+                "BUILDKITE_COMMIT": "HEAD",
+            },
+            {"branch": "fix"},
+        ),
+        (
+            {"BUILDKITE": "true", "BUILDKITE_BRANCH": "fix", "BUILDKITE_PULL_REQUEST": "7"},
+            {"branch": "fix", "pull_request": "7"},
+        ),
         ({"BUILDKITE": "true", "BUILDKITE_BRANCH": "v2", "BUILDKITE_TAG": "v2"}, {"tag": "v2"}),
         ({"JENKINS_URL": "x", "GIT_BRANCH": "origin/a/b"}, {"branch": "a/b"}),
         ({"JENKINS_URL": "x", "BRANCH_NAME": "v2", "TAG_NAME": "v2"}, {"tag": "v2"}),

@@ -101,6 +101,10 @@ def test_an_upload_is_sent_whole_again_after_the_wait_that_the_server_asks_for(o
 
 
 def test_retries_are_bounded(overloaded):
-    with Client(overloaded[0], attempts=2) as client, stamina.set_testing(True, attempts=5, cap=True), pytest.raises(UnavailableError, match="busy"):
+    with (
+        Client(overloaded[0], attempts=2) as client,
+        stamina.set_testing(True, attempts=5, cap=True),
+        pytest.raises(UnavailableError, match="busy"),
+    ):
         client.upload(recorded("abs.json"))
     assert len(overloaded[1]) == 2

@@ -11,7 +11,10 @@ from tests.support.documents import benchmark, document, state, summary, times, 
 
 BEFORE = times(slower=1e-3, faster=1e-3, steady=1e-3, gone=1e-3, big=1e-3, broken=1e-3)
 AFTER = document(
-    *(benchmark(name, state(time)) for name, time in (("steady", 1e-3), ("faster", 5e-4), ("slower", 2e-3), ("new", 1e-3))),
+    *(
+        benchmark(name, state(time))
+        for name, time in (("steady", 1e-3), ("faster", 5e-4), ("slower", 2e-3), ("new", 1e-3))
+    ),
     benchmark("big", state(skipped="out of memory")),
     benchmark("broken", state(skipped="Unexpected error: launch failed")),
 )
@@ -28,7 +31,8 @@ def test_every_state_of_either_side_is_listed_and_counted(project, method):
 
 
 @pytest.mark.parametrize(
-    ("condition", "name"), [("regression", "slower"), ("failed", "broken"), ("newly_skipped", "big"), ("removed", "gone")]
+    ("condition", "name"),
+    [("regression", "slower"), ("failed", "broken"), ("newly_skipped", "big"), ("removed", "gone")],
 )
 def test_the_gate_fails_on_what_is_asked_for(sqlite_project, condition, name):
     def passed(benchmarks):
@@ -45,13 +49,18 @@ def test_a_state_that_was_always_skipped_is_not_newly_skipped(sqlite_project):
 def test_a_missing_program_is_removed_only_from_a_whole_suite(project):
     ref = project.upload({f"{name}.json": times(name, base=1e-3) for name in ("scan", "sort")})
     for whole, verdict in ((False, "not_run"), (True, "removed")):
-        assert project.compare(ref, project.upload(times("scan", base=1e-3), whole_suite=whole))["summary"][verdict] == 1
+        assert (
+            project.compare(ref, project.upload(times("scan", base=1e-3), whole_suite=whole))["summary"][verdict] == 1
+        )
 
 
 def test_states_outside_a_runs_filters_are_not_run(project):
     scoped = {"a.json": times(kept=1e-3), "benchyard.json": json.dumps({"scope": {"benchmarks": ["k*"]}}).encode()}
     for body in (scoped, times(kept=1e-3, arguments=["-b", "kept"])):
-        assert verdicts(project.compare_bodies(times(kept=1e-3, other=1e-3), body)) == {"kept": "same", "other": "not_run"}
+        assert verdicts(project.compare_bodies(times(kept=1e-3, other=1e-3), body)) == {
+            "kept": "same",
+            "other": "not_run",
+        }
 
 
 def test_a_rerun_of_a_crashed_shard_makes_it_good(project):
@@ -101,7 +110,9 @@ def test_a_groups_axis_filter_selects_its_states(h100):
 
 @pytest.mark.parametrize("metric", ["batch_time", "cpu_time", "bandwidth", "item_rate", "cycles"])
 def test_each_metric_knows_whether_more_is_better(h100, metric):
-    by_time = max((one for one in h100(metric="time")["states"] if one["verdict"] == "regression"), key=lambda one: one["change"])
+    by_time = max(
+        (one for one in h100(metric="time")["states"] if one["verdict"] == "regression"), key=lambda one: one["change"]
+    )
     comparison = h100(metric=metric)
     [worst] = [one for one in comparison["states"] if one["series"] == by_time["series"]]
     assert worst["verdict"] == "regression"
@@ -132,14 +143,21 @@ def speedups(comparison, name):
 
 
 def test_implementations_are_compared_with_a_reference_inside_one_run(project):
-    implementations = (benchmark(name, state(time, N=1)) for name, time in (("cpu", 4e-3), ("cuda", 1e-3), ("odd", 8e-3)))
+    implementations = (
+        benchmark(name, state(time, N=1)) for name, time in (("cpu", 4e-3), ("cuda", 1e-3), ("odd", 8e-3))
+    )
     run = project.upload(document(*implementations))
-    assert speedups(project.compare(None, run, ref_benchmark="cpu"), lambda one: one["benchmark"]) == {"cuda": 4, "odd": 0.5}
+    assert speedups(project.compare(None, run, ref_benchmark="cpu"), lambda one: one["benchmark"]) == {
+        "cuda": 4,
+        "odd": 0.5,
+    }
     assert "cpu, cuda, odd" in problem(project.ask(None, run, ref_benchmark="gpu"), 404)
 
 
 def test_an_axis_value_is_compared_with_the_others(project):
-    run = project.upload(document(benchmark("sum", *(state(n * t, T=k, N=n) for n in (1, 2) for k, t in (("a", 1e-3), ("b", 2e-3))))))
+    run = project.upload(
+        document(benchmark("sum", *(state(n * t, T=k, N=n) for n in (1, 2) for k, t in (("a", 1e-3), ("b", 2e-3)))))
+    )
     table = speedups(project.compare(None, run, ref_axis="T=b"), lambda one: tuple(one["axes"].values()))
     assert table == {("a", 1): 2, ("a", 2): 2}
 

@@ -116,7 +116,10 @@ def test_history_takes_nothing_from_proposals_later_commits_or_dirty_runs(projec
 
 def order(project, branch="main"):
     with project.service.database.writing() as session:
-        return [point.sha for point in itertools.islice(lineage(session, ensure_project(session, project.name), branch), 500)]
+        return [
+            point.sha
+            for point in itertools.islice(lineage(session, ensure_project(session, project.name), branch), 500)
+        ]
 
 
 @pytest.mark.parametrize("known", [("parent",), ("committed_at",), ("parent", "committed_at")])

@@ -27,7 +27,9 @@ def compared(tmp_path):
 
 @pytest.fixture
 def awkward(compared):
-    return compared(*(document(*(benchmark(name, state(time, **{name: name})) for name in NAMES)) for time in (1e-3, 2e-3)))
+    return compared(
+        *(document(*(benchmark(name, state(time, **{name: name})) for name in NAMES)) for time in (1e-3, 2e-3))
+    )
 
 
 def test_names_stay_text_in_markdown(awkward):

@@ -13,7 +13,16 @@ def chosen(project, selector, **query):
 def test_each_kind_of_selector_finds_its_runs(project):
     first = project.upload(BODY, **commit_fields(0, tag="v1", label="nightly=monday"))
     second = project.upload(BODY, **commit_fields(1))
-    for word in (first, f"run:{first}", sha(0), sha(0)[:7], f"commit:{sha(0)[:7].upper()}", "v1", "tag:v1", "nightly=monday"):
+    for word in (
+        first,
+        f"run:{first}",
+        sha(0),
+        sha(0)[:7],
+        f"commit:{sha(0)[:7].upper()}",
+        "v1",
+        "tag:v1",
+        "nightly=monday",
+    ):
         assert chosen(project, word) == [first]
     assert chosen(project, "main") == chosen(project, "branch:main") == [second]
     assert chosen(project, f"{second},{first}") == [first, second]

@@ -26,9 +26,13 @@ def test_every_state_is_stored_with_its_axes_device_summaries_and_samples(projec
         assert stored["axes"] == {a["name"]: types[a["type"]](a["value"]) for a in original["axis_values"] or ()}
         data = {one["tag"]: one["data"][0]["value"] for one in original["summaries"]}
         sidecars = [files[data.pop(tag)] for tag in list(data) if tag.startswith("nv/json/")]
-        assert {one["tag"]: float(one["value"]) for one in stored["summaries"]} == {t: float(v) for t, v in data.items()}
+        assert {one["tag"]: float(one["value"]) for one in stored["summaries"]} == {
+            t: float(v) for t, v in data.items()
+        }
         samples = project.get(f"/api/v1/states/{stored['id']}/samples")
-        assert b"".join(np.array(samples[key], "<f4").tobytes() for key in ("times", "frequencies")) == b"".join(sidecars)
+        assert b"".join(np.array(samples[key], "<f4").tobytes() for key in ("times", "frequencies")) == b"".join(
+            sidecars
+        )
 
 
 def test_every_upload_field_is_kept(project):
@@ -48,7 +52,8 @@ def test_a_bare_upload_takes_the_defaults(api):
 
 
 @pytest.mark.parametrize(
-    "field", [{"comit": "abc"}, {"committed_at": "yesterday"}, {"label": "no-value"}, {"branch": "a\nb"}, {"project": "../x"}]
+    "field",
+    [{"comit": "abc"}, {"committed_at": "yesterday"}, {"label": "no-value"}, {"branch": "a\nb"}, {"project": "../x"}],
 )
 def test_a_bad_field_is_named(sqlite_project, field):
     assert f"`{next(iter(field))}" in problem(sqlite_project.post_run(BODY, **field), 422)
@@ -138,7 +143,9 @@ def test_bad_paging_is_named(sqlite_project, query):
     assert next(iter(query)) in problem(sqlite_project.http.get("/api/v1/runs", params=query), 422)
 
 
-@pytest.mark.parametrize("path", ["runs/nope", "runs/nope/export", "runs/nope/states", "states/nope-0", "projects/nope"])
+@pytest.mark.parametrize(
+    "path", ["runs/nope", "runs/nope/export", "runs/nope/states", "states/nope-0", "projects/nope"]
+)
 def test_an_unknown_id_is_404(project, path):
     assert "nope" in problem(project.http.get(f"/api/v1/{path}"), 404)
 

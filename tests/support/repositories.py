@@ -21,7 +21,9 @@ class Repository:
             for what, value in (("NAME", "Tester"), ("EMAIL", "tester@example.test"), ("DATE", when))
         }
         environment = os.environ | identity | {"GIT_CONFIG_GLOBAL": os.devnull}
-        done = subprocess.run(["git", *arguments], cwd=self.folder, env=environment, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=self.folder, env=environment, capture_output=True, text=True, check=True
+        )
         return done.stdout.strip()
 
     def commit(self, name):
