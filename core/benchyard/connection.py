@@ -1,5 +1,6 @@
 """HTTP to the service: the token, retries, and problem documents turned back into errors."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,10 @@ _CHUNK_BYTES = 1 << 20
 Model = TypeVar("Model", bound=BaseModel)
 Result = TypeVar("Result")
 Query = Mapping[str, Any]
+
+log = logging.getLogger(__name__)
+# Without a handler, Python would print stamina's own record of each retry, which says nothing.
+logging.getLogger("stamina").addHandler(logging.NullHandler())
 
 
 class Connection:
@@ -105,10 +110,19 @@ class Connection:
         self._retrying(fetch, None)
 
     def _retrying(self, call: Callable[[], Result], attempts: int | None) -> Result:
-        retry = stamina.retry(
-            on=_wait_before_retry, attempts=attempts or self._attempts, timeout=None, wait_initial=0.5, wait_max=15.0
-        )
-        return retry(call)()
+        tries_left = attempts or self._attempts
+
+        @stamina.retry(on=_wait_before_retry, attempts=tries_left, timeout=None, wait_initial=0.5, wait_max=15.0)
+        def attempt() -> Result:
+            nonlocal tries_left
+            try:
+                return call()
+            except UnavailableError as error:
+                if tries_left := tries_left - 1:
+                    log.warning("%s Trying again.", error)
+                raise
+
+        return attempt()
 
     @contextmanager
     def _reaching_server(self) -> Iterator[None]:

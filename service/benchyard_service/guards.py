@@ -23,7 +23,7 @@ class RequestGuard:
             await self._app(scope, receive, send)
             return
         request = Request(scope)
-        limit = self._settings.max_body_bytes if scope["path"] == UPLOAD_PATH else _MOST_JSON_BYTES
+        limit = self._settings.max_body_bytes if scope["path"] in (UPLOAD_PATH, "/compare") else _MOST_JSON_BYTES
         too_large = f"The request's body is larger than the limit of {limit:,} bytes."
         declared = request.headers.get("content-length", "")
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:

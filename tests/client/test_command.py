@@ -87,7 +87,8 @@ def test_one_file_is_compared_within_itself():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_error_is_one_message_and_status_2(arguments, cause):
-    [line] = benchyard(*arguments, status=2).stderr.splitlines()
+    *retries, line = benchyard(*arguments, status=2).stderr.splitlines()
+    assert all(retry.endswith("Trying again.") for retry in retries)
     assert line.startswith("Error: ")
     assert cause in line
 

@@ -108,15 +108,19 @@ def test_a_groups_axis_filter_selects_its_states(h100):
         assert chosen["summary"][group["verdict"]] >= group["states"]
 
 
-@pytest.mark.parametrize("metric", ["batch_time", "cpu_time", "bandwidth", "item_rate", "cycles"])
+@pytest.mark.parametrize("metric", ["cpu_time", "bandwidth", "item_rate", "cycles"])
 def test_each_metric_knows_whether_more_is_better(h100, metric):
-    by_time = max(
-        (one for one in h100(metric="time")["states"] if one["verdict"] == "regression"), key=lambda one: one["change"]
-    )
+    by_time = {one["series"]: one["change"] for one in h100()["states"]}
     comparison = h100(metric=metric)
-    [worst] = [one for one in comparison["states"] if one["series"] == by_time["series"]]
+    worst = max((one for one in comparison["states"] if one["change"]), key=lambda one: by_time[one["series"]])
     assert worst["verdict"] == "regression"
     assert (worst["change"] < 0) == comparison["metric"]["more_is_better"] == (metric in ("bandwidth", "item_rate"))
+
+
+def test_batch_time_is_judged_apart_from_cold_time(sqlite_project):
+    sides = [document(benchmark("sort", state(extra=[summary("nv/batch/time/gpu/mean", t)]))) for t in (1e-3, 2e-3)]
+    assert verdicts(sqlite_project.compare_bodies(*sides)) == {"sort": "same"}
+    assert verdicts(sqlite_project.compare_bodies(*sides, metric="batch_time")) == {"sort": "regression"}
 
 
 def test_a_custom_summary_is_a_metric(project):
@@ -132,7 +136,7 @@ def test_thresholds_come_from_the_request_then_a_rule_then_the_project(project):
     assert set(verdicts(project.compare_bodies(*sides)).values()) == {"regression"}
     project.configure(min_change=0.1)
     assert set(verdicts(project.compare_bodies(*sides)).values()) == {"same"}
-    project.configure(thresholds=[{"pattern": "kern*", "min_change": 0.02}])
+    project.configure(thresholds=[{"pattern": "k?rnel", "min_change": 0.02}])
     assert verdicts(project.compare_bodies(*sides)) == {"host_a": "same", "kernel": "regression"}
     assert set(verdicts(project.compare_bodies(*sides, min_change=0.01)).values()) == {"regression"}
 
