@@ -14,8 +14,11 @@ from benchyard_service.feature import Service, Tick
 from benchyard_service.features import FEATURES
 from benchyard_service.guards import RequestGuard
 from benchyard_service.migrate import migrate
+from benchyard_service.monitoring import routes as monitoring_routes
+from benchyard_service.monitoring.meters import Meters
+from benchyard_service.monitoring.requests import RequestObserver
 from benchyard_service.pages.feature import install_pages
-from benchyard_service.problems import PROBLEM_RESPONSES, install_problem_handlers
+from benchyard_service.problems import PROBLEM_RESPONSES, as_outage, install_problem_handlers
 from benchyard_service.runs.admission import Admission
 from benchyard_service.settings import Settings
 
@@ -31,6 +34,8 @@ def open_service(settings: Settings) -> Service:
 
 def create_app(service: Service, *, background: bool = True) -> FastAPI:
     """With `background` off, no tick runs by itself."""
+    admission = Admission(service.settings)
+    meters = Meters(admission)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -39,7 +44,7 @@ def create_app(service: Service, *, background: bool = True) -> FastAPI:
                 await anyio.to_thread.run_sync(feature.on_start, service)
         async with anyio.create_task_group() as tasks:
             for tick in [tick for feature in service.features for tick in feature.ticks] if background else []:
-                tasks.start_soon(_repeat, tick, service)
+                tasks.start_soon(_repeat, tick, service, meters)
             yield
             tasks.cancel_scope.cancel()
         service.database.close()
@@ -55,23 +60,26 @@ def create_app(service: Service, *, background: bool = True) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service = service
-    app.state.admission = Admission(service.settings)
+    app.state.service, app.state.admission, app.state.meters = service, admission, meters
+    app.include_router(monitoring_routes.router)
     for feature in service.features:
         for router in feature.routers:
             app.include_router(router)
     app.add_middleware(RequestGuard, settings=service.settings)
     install_pages(app)
+    app.add_middleware(RequestObserver, meters=meters)
     install_problem_handlers(app)
     return app
 
 
-async def _repeat(tick: Tick, service: Service) -> None:
+async def _repeat(tick: Tick, service: Service, meters: Meters) -> None:
     # A limiter of its own, so that a flood of requests cannot starve it of a thread.
     limiter = anyio.CapacityLimiter(1)
     while True:
         await anyio.sleep(tick.seconds)
         try:
             await anyio.to_thread.run_sync(tick.work, service, limiter=limiter)
-        except Exception:
-            log.exception("background work failed, and will be tried again")
+        except Exception as error:
+            meters.background_failures.inc()
+            if not as_outage(error):
+                log.exception("background work failed, and will be tried again")

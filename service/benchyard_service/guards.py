@@ -5,7 +5,8 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from benchyard_service.problems import problem_response
+from benchyard.errors import UnavailableError
+from benchyard_service.problems import answer_failure, problem_response
 from benchyard_service.settings import Settings
 
 UPLOAD_PATH = "/api/v1/runs"
@@ -13,10 +14,11 @@ _MOST_JSON_BYTES = 16 << 20
 
 
 class RequestGuard:
-    """Refuses bodies that are too large or that stall, and NUL characters, which PostgreSQL cannot look up."""
+    """Refuses a flood, bodies that are too large or that stall, and NUL, which PostgreSQL cannot look up."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._settings = app, settings
+        self._under_way = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -30,8 +32,15 @@ class RequestGuard:
             await problem_response(request, 422, "The URL holds a NUL character.")(scope, receive, send)
         elif declared.isdecimal() and int(declared) > limit:
             await problem_response(request, 413, too_large)(scope, receive, send)
+        elif self._under_way >= self._settings.max_requests:
+            busy = UnavailableError(f"The server is busy with {self._under_way} other requests.")
+            await answer_failure(request, busy)(scope, receive, send)
         else:
-            await self._app(scope, self._bounded(receive, limit, too_large), send)
+            self._under_way += 1
+            try:
+                await self._app(scope, self._bounded(receive, limit, too_large), send)
+            finally:
+                self._under_way -= 1
 
     def _bounded(self, receive: Receive, limit: int, too_large: str) -> Receive:
         received, expecting_body = 0, True

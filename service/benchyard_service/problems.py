@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from benchyard.errors import BenchyardError, UnavailableError
 from benchyard.wire.common import Problem, explain_validation
+from benchyard_service.monitoring.logs import REQUEST_ID_HEADER, request_id
 from benchyard_service.pages.errors import error_page
 
 MEDIA_TYPE = "application/problem+json"
@@ -23,6 +24,7 @@ PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 _RETRY_AFTER_SECONDS = 5
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DATABASE_FULL = ("53100", "SQLITE_FULL")
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +51,11 @@ def install_problem_handlers(app: FastAPI) -> None:
     expected = (BenchyardError, HTTPException, RequestValidationError, ClientDisconnect)
     outages = (OperationalError, InterfaceError, PoolTimeoutError, OSError)
     for kind in (*expected, *outages, Exception):
-        app.add_exception_handler(kind, _answer)
+        app.add_exception_handler(kind, answer_failure)
 
 
-def _answer(request: Request, error: Exception) -> Response:
-    error = _as_outage(error) or error
+def answer_failure(request: Request, error: Exception) -> Response:
+    error = as_outage(error) or error
     match error:
         case UnavailableError():
             retry_after = str(round(error.retry_after or _RETRY_AFTER_SECONDS))
@@ -70,18 +72,21 @@ def _answer(request: Request, error: Exception) -> Response:
             return problem_response(request, 400, "The client left before it had sent the whole request.")
         case OSError():
             log.error("request failed", exc_info=error)
-    return problem_response(request, 500, "The server failed; its log has the cause.")
+    # This answer is sent from outside the middleware that marks all others.
+    detail = f"The server failed; its log has the cause, under request {request_id.get()}."
+    return problem_response(request, 500, detail, {REQUEST_ID_HEADER: request_id.get()})
 
 
-def _as_outage(error: Exception) -> UnavailableError | None:
+def as_outage(error: Exception) -> UnavailableError | None:
+    """Recognises, and logs, a failure that is no fault of the request or the code."""
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         cause = "The server's disk is full"
     elif isinstance(error, PoolTimeoutError):
         cause = "The server is overloaded"
     elif isinstance(error, OperationalError | InterfaceError):
         # The driver's own words can name hosts and users, so they go only to the log.
-        full = any(words in str(error.orig) for words in ("disk is full", "No space left"))
-        cause = "The database's disk is full" if full else "The database is unavailable"
+        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", None)
+        cause = "The database's disk is full" if code in _DATABASE_FULL else "The database is unavailable"
     else:
         return None
     log.warning("%s: %s", cause, getattr(error, "orig", error))

@@ -1,6 +1,7 @@
 """The server's settings. Each is also read from `BENCHYARD_<NAME>`."""
 
 from pathlib import Path
+from typing import Literal
 
 from platformdirs import user_data_path
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -17,7 +18,7 @@ def data_folder() -> Path:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="BENCHYARD_", env_ignore_empty=True)
 
-    database: str = Field(default_factory=lambda: str(data_folder() / "benchyard.db"))
+    database: str = Field(default_factory=lambda: str(data_folder() / "benchyard.db"), repr=False)
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     public_url: WebAddress | None = None
@@ -33,10 +34,17 @@ class Settings(BaseSettings):
     """Uploads that are read and stored at once; each holds one JSON file in memory."""
     max_uploads: PositiveInt = 32
     """Uploads that may be arriving, waiting or being stored. Further ones are told to retry."""
+    max_requests: PositiveInt = 500
+    """Requests of any kind that may be under way. Further ones are told to retry."""
     stall_seconds: PositiveFloat = 60
-    """How long a request's body may fall silent."""
+    """How long a client may take over its headers, fall silent in its body, or leave an answer unread."""
     lease_seconds: PositiveFloat = 60
     """How long a worker may fall silent before its job goes to another."""
+
+    log_format: Literal["text", "json"] | None = None
+    """By default, text on a terminal and JSON elsewhere."""
+    log_level: Literal["debug", "info", "warning", "error"] | None = None
+    """By default, `warning` on a terminal and `info`, with a line for each request, elsewhere."""
 
     @property
     def limits(self) -> Limits:

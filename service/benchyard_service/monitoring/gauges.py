@@ -1,0 +1,36 @@
+"""What the database holds now, for the projects that a caller may read. Every replica gives the same."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from prometheus_client.core import GaugeMetricFamily
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from benchyard_service.access.permissions import Access
+from benchyard_service.database import Database
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.tables import RunRow
+
+
+def read_gauges(database: Database, access: Access) -> Iterator[GaugeMetricFamily]:
+    with database.reading() as session:
+        yield from _runs(session, access)
+        if access.spans_all_projects:
+            yield GaugeMetricFamily("benchyard_database_bytes", "The database's size.", _size(database, session))
+
+
+def _runs(session: Session, access: Access) -> Iterator[GaugeMetricFamily]:
+    runs = GaugeMetricFamily("benchyard_runs", "Stored runs.", labels=["project"])
+    newest = GaugeMetricFamily("benchyard_last_upload_timestamp_seconds", "The newest run's time.", labels=["project"])
+    query = select(ProjectRow.name, func.count(), func.max(RunRow.uploaded_at)).join_from(RunRow, ProjectRow)
+    for project, count, when in session.execute(query.where(access.may_read(ProjectRow.id)).group_by(ProjectRow.name)):
+        runs.add_metric([project], count)
+        newest.add_metric([project], when.timestamp())
+    yield from (runs, newest)
+
+
+def _size(database: Database, session: Session) -> int:
+    if database.is_sqlite:
+        return sum(path.stat().st_size for end in ("", "-wal") if (path := Path(f"{database.name}{end}")).exists())
+    return int(session.scalars(select(func.pg_database_size(func.current_database()))).one())
