@@ -3,6 +3,7 @@
 import gc
 import socket
 import sys
+import tempfile
 from typing import Annotated
 
 import typer
@@ -14,14 +15,18 @@ from benchyard_service.access.callers import FIRST_TOKEN_ADVICE
 from benchyard_service.access.commands import token_app
 from benchyard_service.access.origins import is_loopback
 from benchyard_service.access.tokens import any_token_exists
+from benchyard_service.admin.commands import admin_app
 from benchyard_service.app import create_app, open_service
 from benchyard_service.command_options import DatabaseOption, read_settings
 from benchyard_service.demo.loading import DEMO_FILE, load_demo
 from benchyard_service.feature import Service
+from benchyard_service.monitoring.logs import writing_logs
 from benchyard_service.settings import data_folder
+from benchyard_service.stalls import impatient_protocol
 
 app = new_app()
 app.add_typer(token_app, name="token")
+app.add_typer(admin_app)
 
 
 @app.callback(invoke_without_command=True)
@@ -75,8 +80,18 @@ def _run(service: Service, listener: socket.socket) -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = uvicorn.Config(application, log_level="warning", server_header=False, timeout_graceful_shutdown=30)
-    uvicorn.Server(config).run([listener])
+    # Python picks the folder at first use, and would pass over TMPDIR for good if that were full just then.
+    tempfile.gettempdir()
+    config = uvicorn.Config(
+        application,
+        http=impatient_protocol(service.settings.stall_seconds),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=30,
+    )
+    with writing_logs(service.settings):
+        uvicorn.Server(config).run([listener])
 
 
 def main() -> None:

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
-from benchyard.errors import InvalidInputError, UnavailableError
+from benchyard.errors import BenchyardError, InvalidInputError, UnavailableError
 from benchyard_service.schema import Base
 
+APPLICATION_NAME = "benchyard"
 _LOCK_WAIT_SECONDS = 60
+_SCHEMA_LOCK = 0x62656E6368
 _WRITES = "benchyard_writes"
+_IGNORES_REFERENCES = "benchyard_ignores_references"
 
 Item = TypeVar("Item")
 
@@ -28,12 +31,18 @@ class Database:
         """`location` is a PostgreSQL URL, a SQLite URL, or the path of a SQLite file."""
         self.url = parse_location(location)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
-        self._writer = self.engine.execution_options(**{_WRITES: True})
+        self.name = str(self.url.database) if self.is_sqlite else _without_secrets(self.url)
+        if self.is_sqlite:
+            self.engine = _sqlite_engine(self.url)
+            self._writer = self.engine.execution_options(**{_WRITES: True})
+        else:
+            self.engine = _postgresql_engine(self.url)
+            self._writer = self.engine.execution_options(isolation_level="READ COMMITTED")
         self._write_turn = threading.Lock()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
+        """Sees the database as it was at the first query, so no run is ever half there."""
         with Session(self.engine) as session:
             yield session
 
@@ -41,7 +50,36 @@ class Database:
     def writing(self) -> Iterator[Session]:
         """One transaction, durable once the block ends. On SQLite it shuts out other writers: keep it short."""
         with self._turn(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+            if not self.is_sqlite:
+                session.connection().exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
             yield session
+
+    @contextmanager
+    def rebuilding(self) -> Iterator[Connection]:
+        """One transaction that may replace tables, which shuts out every other such transaction."""
+        with self._turn(), self._writer.connect() as connection:
+            # Its settings must not return to the pool.
+            connection.detach()
+            # SQLite alters a table by dropping it, which would cascade to the rows that refer to it.
+            with connection.execution_options(**{_IGNORES_REFERENCES: True}).begin():
+                if not self.is_sqlite:
+                    connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+                yield connection
+                if self.is_sqlite and (broken := connection.exec_driver_sql("PRAGMA foreign_key_check").first()):
+                    raise BenchyardError(f"A row of {broken[0]} refers to a missing one of {broken[2]}.")
+
+    def outside_transactions(self) -> Connection:
+        connection = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        connection.detach()
+        return connection
+
+    @contextmanager
+    def explaining_failure(self, verb: str) -> Iterator[None]:
+        """For commands, whose user may see the driver's own words."""
+        try:
+            yield
+        except DBAPIError as error:
+            raise BenchyardError(f"Cannot {verb} the database {self.name}: {str(error.orig).strip()}") from error
 
     def close(self) -> None:
         self.engine.dispose()
@@ -61,12 +99,15 @@ class Database:
 
 
 def parse_location(location: str) -> URL:
-    if "://" not in location:
+    if "://" not in location and "password=" not in location:
         return URL.create("sqlite", database=str(Path(location).expanduser()))
     try:
         url = make_url(location)
     except (ArgumentError, ValueError) as error:
         raise InvalidInputError("The database must be a file's path, or postgresql://user@host/name.") from error
+    if "@" in f"{url.host}{url.database}" and url.password:
+        # Its tail was read as the host or the name, which errors show.
+        raise InvalidInputError("Write an @ in the database's password as %40, or pass the password in PGPASSWORD.")
     backend = url.get_backend_name()
     if backend in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")
@@ -75,6 +116,10 @@ def parse_location(location: str) -> URL:
     if url.database in (None, "", ":memory:"):
         raise InvalidInputError("A SQLite database needs a file: sqlite:///benchyard.db.")
     return url
+
+
+def _without_secrets(url: URL) -> str:
+    return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
 
 
 def _json_text(value: Any) -> str:
@@ -92,7 +137,11 @@ _ENGINE_OPTIONS: dict[str, Any] = {
 
 
 def _postgresql_engine(url: URL) -> Engine:
-    return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10}, **_ENGINE_OPTIONS)
+    # Without keepalives, a host that vanishes holds a request for hours. The URL's own values win.
+    defaults = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+    chosen = {name: str(value) for name, value in defaults.items()} | {"application_name": APPLICATION_NAME}
+    url = url.set(query=chosen | dict(url.query))
+    return create_engine(url, pool_pre_ping=True, isolation_level="REPEATABLE READ", **_ENGINE_OPTIONS)
 
 
 def _sqlite_engine(url: URL) -> Engine:
@@ -112,8 +161,13 @@ def _sqlite_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
+        options = connection.get_execution_options()
+        if options.get("isolation_level") == "AUTOCOMMIT":
+            return
+        if options.get(_IGNORES_REFERENCES):
+            connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
         # A reader that starts to write fails at once if another has written since, so writers lock first.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get(_WRITES) else "BEGIN")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get(_WRITES) else "BEGIN")
 
     return engine
 

@@ -1,16 +1,17 @@
 """Brings a database to this release's schema."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
 from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection
 
 from benchyard.errors import BenchyardError
 from benchyard_service.database import Database
-
-_MIGRATION_LOCK = 0x62656E6368
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
@@ -19,21 +20,46 @@ def alembic_config(connection: Connection | None = None) -> Config:
     return config
 
 
+@cache
+def revisions() -> list[str]:
+    """Every schema that this release knows, oldest first."""
+    return [script.revision for script in ScriptDirectory.from_config(alembic_config()).walk_revisions()][::-1]
+
+
+def check_known(revision: str, holder: str) -> None:
+    if revision not in revisions():
+        raise BenchyardError(
+            f"{holder} has schema {revision}, which a newer release of Benchyard wrote. "
+            "Upgrade Benchyard to open it; nothing was changed."
+        )
+
+
+def revision_of(database: Database, connection: Connection) -> str | None:
+    """None where Benchyard has not used the database yet."""
+    revision = MigrationContext.configure(connection).get_current_revision()
+    if revision:
+        check_known(revision, f"The database {database.name}")
+    return revision
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    command.upgrade(alembic_config(connection), revision)
+
+
 def migrate(database: Database) -> None:
     """All steps share one transaction, so a killed migration leaves the old schema whole."""
-    name = database.url.database if database.is_sqlite else database.url.set(query={}).render_as_string()
-    try:
-        with database.writing() as session:
-            connection = session.connection()
-            if not database.is_sqlite:
-                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            config = alembic_config(connection)
-            known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-            if unknown := set(MigrationContext.configure(connection).get_current_heads()) - known:
-                raise BenchyardError(
-                    f"The database {name} has schema {unknown.pop()}, which a newer release of Benchyard wrote. "
-                    "Upgrade Benchyard to open it; nothing was changed."
-                )
-            command.upgrade(config, "head")
-    except DBAPIError as error:
-        raise BenchyardError(f"Cannot open the database {name}: {str(error.orig).strip()}") from error
+    with database.explaining_failure("open"):
+        # Without a write, so that a server also starts beside a long upload, or on a full disk.
+        with database.reading() as session:
+            if revision_of(database, session.connection()) == revisions()[-1]:
+                return
+        with changing_schema(database) as connection:
+            upgrade(connection)
+
+
+@contextmanager
+def changing_schema(database: Database) -> Iterator[Connection]:
+    """Waits for any other change of the schema, which a newer release may have made."""
+    with database.rebuilding() as connection:
+        revision_of(database, connection)
+        yield connection

@@ -1,0 +1,79 @@
+"""The backup file.
+
+A line `benchyard backup 1`, then frames. A frame is its length and its CRC-32, each as four little-endian bytes,
+and then a record as MessagePack in zstd. Any other layout needs a new number, and this one must stay readable.
+"""
+
+import os
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import msgspec
+import zstandard
+
+from benchyard.errors import ConflictError, InvalidInputError
+from benchyard_service.admin.records import End, Record
+
+_TITLE, _FORMAT = b"benchyard backup ", b"1\n"
+_FRAME = struct.Struct("<II")
+
+
+def write_backup(records: Iterator[Record], file: IO[bytes]) -> End:
+    compressor = zstandard.ZstdCompressor(level=3)
+    file.write(_TITLE + _FORMAT)
+    for record in records:
+        packed = compressor.compress(msgspec.msgpack.encode(record))
+        file.writelines((_FRAME.pack(len(packed), zlib.crc32(packed)), packed))
+    file.flush()
+    assert isinstance(record, End)
+    return record
+
+
+def read_backup(file: IO[bytes]) -> Iterator[Record]:
+    title = file.readline(100)
+    if not title.startswith(_TITLE):
+        raise InvalidInputError("The file is not a backup that `bench-server backup` made.")
+    if title != _TITLE + _FORMAT:
+        raise InvalidInputError("A newer release of Benchyard made the backup. Upgrade Benchyard to restore it.")
+    decoder = msgspec.msgpack.Decoder(Record)
+    while start := file.read(_FRAME.size):
+        size, checksum = _FRAME.unpack(start.ljust(_FRAME.size, b"\0"))
+        packed = file.read(size)
+        if not packed or zlib.crc32(packed) != checksum:
+            raise InvalidInputError("The backup is damaged or cut short. Nothing was restored.")
+        yield decoder.decode(zstandard.decompress(packed))
+
+
+@contextmanager
+def new_file(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
+    """Readable by its owner alone. It gets its name only once it is whole and on the disk."""
+
+    def refuse_existing() -> None:
+        if path.exists() and not (overwrite and path.is_file()):
+            raise ConflictError(f"{path} exists already. Name a new file, or replace an old backup with --overwrite.")
+
+    refuse_existing()
+    if overwrite and path.exists() and not _is_backup(path):
+        raise ConflictError(f"{path} is not a backup, so --overwrite does not replace it.")
+    if not path.parent.is_dir():
+        raise InvalidInputError(f"There is no folder {path.parent}.")
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".partial")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        refuse_existing()
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def _is_backup(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_TITLE)) == _TITLE
