@@ -1,0 +1,120 @@
+"""Servers and databases that die."""
+
+import itertools
+import os
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+
+from benchyard.connection import Connection
+from tests.support.api import problem
+from tests.support.operation import administer, assert_runs_are_whole, metric, read_to_end, run_body, start_upload
+from tests.support.postgres import Postgres, find_binaries
+from tests.support.servers import wait_until
+
+WRITING = "SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid) WHERE a.datname = current_database()"
+
+
+def is_storing_a_run(database):
+    if database.startswith("postgresql"):
+        with psycopg.connect(database) as probe:
+            return probe.execute(
+                f"{WRITING} AND relation = 'states'::regclass AND mode = 'RowExclusiveLock'"
+            ).fetchone()[0]
+    with closing(sqlite3.connect(database, timeout=0)) as probe:
+        try:
+            probe.executescript("BEGIN IMMEDIATE; ROLLBACK")
+        except sqlite3.OperationalError:
+            return True
+    return False
+
+
+def freeze_while_storing(server):
+    def caught():
+        server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)
+        if is_storing_a_run(server.database):
+            return True
+        server.process.send_signal(signal.SIGCONT)
+        return False
+
+    wait_until(caught, "an upload's transaction")
+
+
+def test_kill_during_uploads_loses_no_acknowledged_run_and_leaves_nothing(start_server, database_url, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    server = start_server(database_url, env={"TMPDIR": str(scratch)}, start_new_session=True)
+    numbers, tried, acknowledged = itertools.count(), [], {}
+
+    def keep_uploading():
+        with suppress(httpx.TransportError):
+            for number in itertools.islice(numbers, 200):
+                tried.append(number)
+                acknowledged[number] = server.api.upload(run_body(), label=f"n={number}")
+
+    with ThreadPoolExecutor() as pool, start_upload(server):
+        uploaders = [pool.submit(keep_uploading) for _ in range(3)]
+        try:
+            wait_until(lambda: len(acknowledged) >= 2, "the first uploads")
+            freeze_while_storing(server)
+        finally:
+            server.kill()
+        for uploader in uploaders:
+            uploader.result()
+
+    # The server led a process group of its own, which is gone only if no child is left.
+    with pytest.raises(ProcessLookupError):
+        os.killpg(server.process.pid, 0)
+    server.start()
+    assert list(scratch.iterdir()) == []
+    assert len(acknowledged) < len(tried)
+    assert_runs_are_whole(server.api, database_url, acknowledged.values())
+    again = {number: server.api.upload(run_body(), label=f"n={number}") for number in tried}
+    assert acknowledged.items() <= again.items()
+    assert len(server.api.get("/api/v1/runs", limit=1000)["items"]) == len(tried)
+
+
+def test_sigterm_lets_an_upload_finish_and_leaves_one_file(server, sqlite_url):
+    with start_upload(server) as upload:
+        wait_until(lambda: metric(server.api, "benchyard_uploads_under_way"), "the upload to start")
+        server.process.terminate()
+        upload.sendall(run_body()[len(run_body()) // 2 :])
+        assert read_to_end(upload).startswith(b"HTTP/1.1 201")
+    server.process.wait(60)
+    assert [path.name for path in Path(sqlite_url).parent.iterdir()] == ["benchyard.db"]
+    assert "Checked 1 run and" in administer(sqlite_url, "check")
+
+
+@pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")
+def test_uploads_outlast_a_crash_of_postgres(start_server):
+    with Postgres(durable=True) as postgres, ThreadPoolExecutor() as pool:
+        server = start_server(postgres.url())
+        first = server.api.upload(run_body())
+
+        def upload_patiently(number):
+            with Connection(server.url, attempts=30) as connection:
+                query = {"label": f"n={number}"}
+                return connection.request("POST", "/api/v1/runs", query, content=lambda: [run_body()]).json()["id"]
+
+        # The lock holds an upload at the point where its run is written but for the samples.
+        with closing(psycopg.connect(postgres.url())) as blocker:
+            blocker.execute("LOCK TABLE samples")
+            uploads = [pool.submit(upload_patiently, number) for number in range(3)]
+            wait_until(lambda: is_storing_a_run(postgres.url()), "an upload's transaction")
+            postgres.stop("immediate")
+
+        for answer in (server.api.http.get("/healthz"), server.api.post_run(run_body(), label="n=refused")):
+            assert "database is unavailable" in problem(answer, 503)
+            assert int(answer.headers["retry-after"]) > 0
+        postgres.start()
+
+        acknowledged = [first, *(upload.result() for upload in uploads)]
+        assert sorted(assert_runs_are_whole(server.api, postgres.url(), acknowledged)) == sorted(acknowledged)
+        assert "Traceback" not in server.output()
