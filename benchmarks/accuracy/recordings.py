@@ -14,6 +14,7 @@ from benchyard.bundle.local import gather
 from benchyard.bundle.reader import read_run
 from benchyard.bundle.samples import StateSamples
 from benchyard.nvbench.records import State
+from benchyard.stats.digest import Samples
 from benchyard.stats.evidence import Environment, Evidence, Floats, Layout, Runs
 from benchyard.stats.metrics import TIME
 
@@ -28,6 +29,7 @@ class Recording:
     version: int = 0
     quiet: bool = True
     folder: Path | None = None
+    times: Sequence[Samples] = ()
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,9 @@ class Card:
         self.name = folder.name
         self.recordings = []
         for run in listing["runs"]:
-            states, columns = _read(folder / run["run"])
+            states, columns, times = _read(folder / run["run"])
             quiet = run["condition"] == "quiet"
-            self.recordings.append(Recording(self.name, columns, run["version"], quiet, folder / run["run"]))
+            self.recordings.append(Recording(self.name, columns, run["version"], quiet, folder / run["run"], times))
         self.benchmarks = [state.benchmark for state in states]
         numbers = np.array([self.benchmarks.index(name) for name in self.benchmarks])
         self.layout = Layout(np.zeros_like(numbers), numbers, [state.axes for state in states])
@@ -78,15 +80,16 @@ class Card:
         return Truth(change * differs, np.where(differs, np.where(certain, np.expm1(shift), np.nan), 0))
 
 
-def _read(folder: Path) -> tuple[list[State], dict[str, Floats]]:
+def _read(folder: Path) -> tuple[list[State], dict[str, Floats], list[Samples]]:
     """Whether a state changed is settled by the medians of its samples, which the model does not use."""
     samples: list[StateSamples] = []
     with FileSet() as files:
         gather([folder], files)
         content = read_run(files, on_file=lambda _, of_file: samples.extend(of_file))
-    medians = [np.median(np.frombuffer(one.times, "<f4")) if one.times else np.nan for one in samples]
+    times = [np.frombuffer(one.times or b"", "<f4") for one in samples]
+    medians = [np.median(one) if len(one) else np.nan for one in times]
     states = [state for of_file in content.states for state in of_file]
-    return states, content.columns | {"sample_median": np.array(medians, dtype=np.float64)}
+    return states, content.columns | {"sample_median": np.array(medians, dtype=np.float64)}, times
 
 
 def as_runs(recordings: Sequence[Recording], states: int) -> Runs:

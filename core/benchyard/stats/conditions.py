@@ -61,8 +61,13 @@ def stalls(sides: Sequence[Runs], layout: Layout) -> Floats:
     """For each run and state, the logarithm of how much longer its process paused between samples than others did."""
     pauses = np.log(harness_overhead(sides))
     excess = pauses + arrays.largest(-pauses)
-    by_run = [arrays.group_median(row, layout.program)[layout.program] for row in excess]
-    return np.array(by_run).reshape(pauses.shape)
+    return np.array([_typical_of_program(row, layout) for row in excess]).reshape(pauses.shape)
+
+
+def _typical_of_program(values: Floats, layout: Layout) -> Floats:
+    """A CPU-only program shows nothing of the host's load, so the rest of the suite speaks for it."""
+    medians = arrays.group_median(values, layout.program)
+    return arrays.first_known(medians, arrays.median(medians[:, None]))[layout.program]
 
 
 def marked_disturbed(sides: Sequence[Runs]) -> Flags:
@@ -73,9 +78,7 @@ def marked_disturbed(sides: Sequence[Runs]) -> Flags:
 def assess_conditions(evidence: Evidence, expected: Expectation, ref: Side, cmp: Side, baseline: Side) -> Conditions:
     """`baseline` is `ref` with the history that was pooled into it."""
     apart = {field: _mismatch(baseline, cmp, field) for field in PLACES}
-    program = evidence.layout.program
-    pace = _shift(ref, cmp, host_gap([evidence.ref]), host_gap([evidence.cmp]))
-    pace = arrays.group_median(pace, program)[program]
+    pace = _typical_of_program(_shift(ref, cmp, host_gap([evidence.ref]), host_gap([evidence.cmp])), evidence.layout)
     clock = _shift(ref, cmp, evidence.ref.column("clock"), evidence.cmp.column("clock"))
     in_ref, in_cmp = (arrays.total(side.shares * side.disturbed) for side in (baseline, cmp))
     # What disturbs both sides alike is noise, which repeats do reduce.

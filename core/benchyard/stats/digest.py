@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Samples = NDArray[np.float32]
 
 SAMPLE_COLUMNS = (
-    "level",  # the interquartile mean in seconds: robust like the median, but it does not jump by timer ticks
+    "level",  # the mean of the central 80%, in seconds: stalls do not move it, and it does not jump by timer ticks
     "cycles_level",  # the same of time × clock
     "drift",  # the deviation among the means of consecutive blocks of samples, over the level
     "tail",  # how much further the slowest 1% lie from the median than the fastest 1%
@@ -19,7 +19,7 @@ BLOCKS = 8
 FEWEST_FOR_SHAPE = 40
 _SHARES = np.array([0.01, *np.linspace(0.1, 0.9, 17), 0.99])
 _FEWEST_DISTINCT = 8
-"""A coarse timer leaves gaps between its few values, which are no modes."""
+"""A coarse timer leaves few values, whose gaps are neither modes nor a tail."""
 
 
 @np.errstate(all="ignore")
@@ -34,10 +34,10 @@ def digest_samples(
             continue
         seconds = recorded[np.isfinite(recorded)]
         ordered = np.sort(seconds)
-        level[state] = _interquartile_mean(ordered)
+        level[state] = _trimmed_mean(ordered)
         if hertz is not None and len(hertz) == len(recorded):
             product = recorded * hertz
-            cycles[state] = _interquartile_mean(np.sort(product[np.isfinite(product) & (product > 0)]))
+            cycles[state] = _trimmed_mean(np.sort(product[np.isfinite(product) & (product > 0)]))
         if len(seconds) >= FEWEST_FOR_SHAPE:
             marks = quantiles[state] = ordered[_ranks(len(seconds))]
             blocks[state] = _block_means(np.minimum(np.maximum(seconds, marks[1]), marks[-2]))
@@ -53,9 +53,9 @@ def _ranks(size: int) -> NDArray[np.intp]:
     return np.asarray(np.rint(_SHARES * (size - 1)), dtype=np.intp)
 
 
-def _interquartile_mean(ordered: Samples) -> float:
-    quarter = len(ordered) // 4
-    middle = ordered[quarter : len(ordered) - quarter]
+def _trimmed_mean(ordered: Samples) -> float:
+    tenth = (len(ordered) + 7) // 10
+    middle = ordered[tenth : len(ordered) - tenth]
     return float(middle.sum(dtype=np.float64)) / len(middle) if len(middle) else np.nan
 
 
@@ -68,10 +68,14 @@ def _block_means(values: Samples) -> NDArray[np.float64]:
 
 def _tail(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
     middle = quantiles[:, len(_SHARES) // 2]
-    return np.asarray((quantiles[:, -1] - middle) / (middle - quantiles[:, 0]))
+    return np.where(_resolved(quantiles), (quantiles[:, -1] - middle) / (middle - quantiles[:, 0]), np.nan)
 
 
 def _mode_gap(quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
     gaps = np.diff(quantiles[:, 1:-1], axis=1)
     widest = gaps[:, 1:-1].max(axis=1) / gaps.sum(axis=1)
-    return np.asarray(widest * ((gaps > 0).sum(axis=1) >= _FEWEST_DISTINCT))
+    return np.asarray(widest * _resolved(quantiles))
+
+
+def _resolved(quantiles: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return np.asarray((np.diff(quantiles[:, 1:-1], axis=1) > 0).sum(axis=1) >= _FEWEST_DISTINCT)

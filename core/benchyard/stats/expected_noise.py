@@ -75,18 +75,20 @@ def host_gap(sides: Sequence[Runs]) -> Floats:
 
 
 def harness_overhead(sides: Sequence[Runs]) -> Floats:
-    """Wall time between two samples, which NVBench spends on its own work, such as flushing the cache."""
-    return arrays.positive(stacked(sides, "walltime") / stacked(sides, "samples") - stacked(sides, "cpu_mean"))
+    """Wall time between two samples, which NVBench spends on its own work, such as flushing the GPU's cache."""
+    pause = stacked(sides, "walltime") / stacked(sides, "samples") - stacked(sides, "cpu_mean")
+    return np.where(stacked(sides, "cpu_only") > 0, np.nan, arrays.positive(pause))
 
 
 def expect_noise(sides: Sequence[Runs], layout: Layout, metric: Metric, used: Flags) -> Expectation:
     """`used` has a row for each run of `sides`, and says which of them count."""
     sides = [_only(sides, used)]
     seconds = arrays.median(arrays.positive(arrays.first_known(stacked(sides, "median"), stacked(sides, "mean"))))
-    gaps, spreads, samples = host_gap(sides), _spread(sides), stacked(sides, "samples")
-    gap = arrays.median(gaps)
+    gap, spreads, samples = arrays.median(host_gap(sides)), _spread(sides), stacked(sides, "samples")
     cpu_only = arrays.largest(stacked(sides, "cpu_only")) > 0
-    waits = _synchronises(sides, gaps, layout) | (arrays.median(stacked(sides, "tail")) > HOST_TAIL)
+    # NVBench makes no batch measurement of a benchmark that synchronises.
+    batched = arrays.largest(stacked(sides, "batch_mean")) > 0
+    waits = _synchronises(sides, gap, layout) | (~batched & (arrays.median(stacked(sides, "tail")) > HOST_TAIL))
     share = np.select([cpu_only, waits], [1.0, np.fmin(arrays.mean(spreads) / HOST_SPREAD, 1)], 0.0)
     if metric.name == "cpu_time":
         share = np.fmax(share, gap / (gap + seconds))
@@ -123,9 +125,9 @@ def _spread(sides: Sequence[Runs]) -> Floats:
     return np.where((spread >= 0) & (spread < np.inf), spread, np.nan)
 
 
-def _synchronises(sides: Sequence[Runs], gaps: Floats, layout: Layout) -> Flags:
+def _synchronises(sides: Sequence[Runs], gap: Floats, layout: Layout) -> Flags:
     """Files do not say so, but the launch then counts as GPU time, which leaves an unusually small gap."""
-    gap = arrays.median(gaps)
-    usual = arrays.group_median(gap, layout.program)[layout.program]
+    # In some programs every benchmark synchronises, and only the rest of the suite shows what is usual.
+    usual = np.fmax(arrays.group_median(gap, layout.program)[layout.program], arrays.median(gap[:, None]))
     overhead = arrays.group_median(arrays.median(harness_overhead(sides)), layout.program)[layout.program]
     return (gap < SYNCHRONOUS_GAP * usual) & ~(gap > overhead)
