@@ -10,8 +10,9 @@ from benchmarks.accuracy.recordings import Card, Recording, as_evidence, as_runs
 from benchmarks.accuracy.tally import Tally
 from benchyard.stats.arrays import Flags
 from benchyard.stats.auto_method import judge
+from benchyard.stats.evidence import Evidence
 from benchyard.stats.judgement import Judgement
-from benchyard.stats.rounds import states_to_measure_again
+from benchyard.stats.rounds import place_commit, states_to_measure_again
 from benchyard.stats.series import read_series
 from benchyard.stats.steps import find_steps
 
@@ -21,6 +22,7 @@ PROCESS_START = 0.5
 
 @dataclass(frozen=True)
 class PlayedJob:
+    evidence: Evidence
     judgement: Judgement
     cost: float
     """GPU time, in whole runs of both sides."""
@@ -40,7 +42,21 @@ def play_job(card: Card, versions: tuple[int, int], first: int, max_rounds: int 
         judgement = judge(evidence)
         wanted = states_to_measure_again(evidence, judgement) & (len(sides[0]) < max_rounds)
     seconds = np.array([[PROCESS_START + np.nansum(one.columns["walltime"]) for one in side] for side in sides])
-    return PlayedJob(judgement, float(seconds.sum() / seconds[:, 0].sum()))
+    return PlayedJob(evidence, judgement, float(seconds.sum() / seconds[:, 0].sum()))
+
+
+def play_bisection(card: Card, versions: tuple[int, int], ends: PlayedJob, random: Random) -> list[str]:
+    """For each benchmark that the job found slower, how a commit at either level is placed: right, wrong or unsure."""
+    slower, outcomes = np.array(ends.judgement.verdict) == "regression", []
+    for benchmark in np.unique(card.layout.benchmark[slower]):
+        guides = slower & (card.layout.benchmark == benchmark)
+        for version, expected in zip(versions, ("good", "bad"), strict=True):
+            runs = [_only(one, guides) for one in random.sample(card.quiet(version), ends.evidence.looks)]
+            tries = (as_runs(runs[:count], len(guides)) for count in range(1, len(runs) + 1))
+            sides = (place_commit(ends.evidence, commit, guides).side for commit in tries)
+            side = next((side for side in sides if side != "unsure"), None)
+            outcomes.append("unsure" if side is None else "right" if side == expected else "wrong")
+    return outcomes
 
 
 def _only(recording: Recording, states: Flags) -> Recording:

@@ -47,5 +47,5 @@ class Tally:
         return f"{label:40}{''.join(cells)}".rstrip()
 
 
-def heading() -> str:
-    return f"{'percent':40}{''.join(f'{rate:>13}' for rate in RATES)}"
+def heading(title: str) -> str:
+    return f"{title:40}{''.join(f'{rate:>13}' for rate in RATES)}"

@@ -3,119 +3,128 @@
 The real changes stay those of the original card, except where a variation plants its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.accuracy.recordings import SMALLEST_SCORED, Card, Recording, Truth
+from benchmarks.accuracy.recordings import SMALLEST_SCORED, STANDARD_ERRORS, Card, Recording, Truth
 from benchyard.stats.digest import Samples, digest_samples
 from benchyard.stats.evidence import Floats
 
 COARSE_TICK = 1.024e-6
 """The step of CUDA events on an RTX A6000. An H100's is 32 times finer."""
 FEW_SAMPLES = 20
+WORK_CHANGES = (-0.05, -0.02, 0.01, 0.02, 0.03, 0.05, 0.1, 0.25)
+FIXED_COST = 4e-6
+"""The seconds of a call that more work does not lengthen."""
+
+
+def _with_summaries(recording: Recording, new: dict[str, Floats]) -> Recording:
+    """The host's share of the time, and the pauses between samples, stay what they were."""
+    old = recording.columns
+    new = old | new
+    new["cpu_mean"] = old["cpu_mean"] - old["mean"] + new["mean"]
+    new["cpu_median"] = old["cpu_median"] - old["median"] + new["median"]
+    new["walltime"] = (old["walltime"] / old["samples"] - old["mean"] + new["mean"]) * new["samples"]
+    return replace(recording, columns=new)
 
 
 def _resampled(recording: Recording, times: Sequence[Samples]) -> Recording:
-    """The summaries follow the new samples, and the host's share of the time stays what it was."""
-    old = recording.columns
     low, median, high = np.array([np.quantile(one, [0.25, 0.5, 0.75]) for one in times], dtype=np.float64).T
     mean, stdev, samples = np.array([(one.mean(), one.std(ddof=1), len(one)) for one in times], dtype=np.float64).T
-    summaries = {
-        "samples": samples,
-        "mean": mean,
-        "median": median,
-        "relative_stdev": stdev / mean,
-        "relative_iqr": (high - low) / median,
-        "cpu_mean": old["cpu_mean"] - old["mean"] + mean,
-        "cpu_median": old["cpu_median"] - old["median"] + median,
-        "walltime": (old["walltime"] / old["samples"] - old["mean"] + mean) * samples,
-    }
-    return replace(recording, columns=old | summaries | digest_samples(times, [None] * len(times)), times=times)
+    spreads = {"relative_stdev": stdev / mean, "relative_iqr": (high - low) / median}
+    digest = digest_samples(times, [None] * len(times))
+    return _with_summaries(recording, {"samples": samples, "mean": mean, "median": median} | spreads | digest)
 
 
-def _altered(card: Card, alter: Callable[[Recording], Sequence[Samples]]) -> Card:
+def _scaled(recording: Recording, logs: Floats) -> Recording:
+    centres = {name: recording.columns[name] * np.exp(logs) for name in ("level", "mean", "median")}
+    return _with_summaries(recording, centres)
+
+
+def _with(card: Card, recordings: Iterable[Recording]) -> Card:
     altered = copy(card)
-    altered.recordings = [_resampled(one, alter(one)) for one in card.recordings]
+    altered.recordings = list(recordings)
     return altered
 
 
-def _scaled(recording: Recording, factors: Floats) -> list[Samples]:
-    return [times * np.float32(factor) for times, factor in zip(recording.times, factors, strict=True)]
+def _log_levels(recordings: Iterable[Recording]) -> Floats:
+    return np.array([np.log(one.columns["level"]) for one in recordings])
 
 
-def coarse_timer(card: Card) -> Card:
+def coarse_timer(card: Card, random: np.random.Generator) -> Card:
     """A sample starts anywhere within a tick, so it is rounded up or down by chance."""
-    random = np.random.default_rng(0)
 
-    def rounded(times: Samples) -> Samples:
-        return (np.floor(times / COARSE_TICK + random.random(len(times))) * COARSE_TICK).astype(np.float32)
+    def rounded(times: Samples, cpu_only: float) -> Samples:
+        ticks = np.floor(times / COARSE_TICK + random.random(len(times)))
+        return times if cpu_only else (ticks * COARSE_TICK).astype(np.float32)
 
-    return _altered(
-        card,
-        lambda one: [t if cpu else rounded(t) for t, cpu in zip(one.times, one.columns["cpu_only"], strict=True)],
+    return _with(
+        card, (_resampled(one, list(map(rounded, one.times, one.columns["cpu_only"]))) for one in card.recordings)
     )
 
 
-def few_samples(card: Card) -> Card:
-    return _altered(card, lambda one: [times[:FEW_SAMPLES] for times in one.times])
+def few_samples(card: Card, _: np.random.Generator) -> Card:
+    return _with(card, (_resampled(one, [times[:FEW_SAMPLES] for times in one.times]) for one in card.recordings))
 
 
-def noisier(card: Card, factor: float) -> Card:
-    """Each run lies `factor` times as far from its version's level, and nothing within the run gives that away."""
-    levels = [np.log([one.columns["level"] for one in card.quiet(version)]).mean(axis=0) for version in card.versions]
-    return _altered(
-        card, lambda one: _scaled(one, (one.columns["level"] / np.exp(levels[one.version])) ** (factor - 1))
-    )
+def twice_the_noise(card: Card, _: np.random.Generator) -> Card:
+    """Each run lies twice as far from its version's level, and nothing within the run gives that away."""
+    levels = [_log_levels(card.quiet(version)).mean(axis=0) for version in card.versions]
+    return _with(card, (_scaled(one, np.log(one.columns["level"]) - levels[one.version]) for one in card.recordings))
 
 
-def program_per_benchmark(card: Card) -> Card:
+def program_per_benchmark(card: Card, _: np.random.Generator) -> Card:
     """As in CUB, where a state has no other benchmarks in its process to learn from."""
     altered = copy(card)
     altered.layout = replace(card.layout, program=card.layout.benchmark)
     return altered
 
 
-def _planted(card: Card, changes: Callable[[np.random.Generator], Floats]) -> Card:
-    """Undo the versions' own changes, and let each version add the logarithms that `changes` draws."""
-    random = np.random.default_rng(0)
-    levels = np.cumsum([changes(random) for _ in card.versions], axis=0)
-    altered = _altered(
-        card, lambda one: _scaled(one, np.exp(levels[one.version]) / (1 + card.truth(0, one.version).change))
-    )
+def _planted(card: Card, steps: Sequence[Floats]) -> Card:
+    """Undo the versions' own changes, and let each version add one of `steps`, which are logarithms."""
+    levels = np.cumsum(steps, axis=0)
+    shifts = [levels[version] - np.log1p(card.truth(0, version).change) for version in card.versions]
+    altered = _with(card, (_scaled(one, shifts[one.version]) for one in card.recordings))
+    first = _log_levels(card.quiet(0))
+    smallest = np.maximum(SMALLEST_SCORED, STANDARD_ERRORS * first.std(axis=0, ddof=1) / np.sqrt(len(first)))
 
     def truth(ref: int, cmp: int) -> Truth:
         change = np.expm1(levels[cmp] - levels[ref])
-        return Truth(change, np.where((change == 0) | (np.abs(change) >= SMALLEST_SCORED), change, np.nan))
+        return Truth(change, np.where((change == 0) | (np.abs(change) >= smallest), change, np.nan))
 
     altered.truth = truth
     return altered
 
 
-def lone_changes(card: Card) -> Card:
-    """One state in eight changes by 2 to 10%, either way, with no regard to its neighbours."""
-    states = len(card.benchmarks)
-    return _planted(
-        card,
-        lambda random: (
-            (random.random(states) < 1 / 8) * random.choice([-1, 1], states) * 0.02 * 5 ** random.random(states)
-        ),
-    )
+def other_changes(card: Card, random: np.random.Generator) -> Card:
+    """Each version changes the work of another quarter of the benchmarks."""
+    benchmark = card.layout.benchmark
+    turn = random.permutation(benchmark.max() + 1)[benchmark] % len(card.versions)
+    share = np.maximum(1 - FIXED_COST / card.quiet(0)[0].columns["level"], 0.1)
+    change = np.log1p(random.choice(WORK_CHANGES, benchmark.max() + 1)[benchmark] * share)
+    return _planted(card, [np.where(turn == version, change, 0) for version in card.versions])
 
 
-def all_slower(card: Card) -> Card:
+def lone_changes(card: Card, random: np.random.Generator) -> Card:
+    """Each version changes one state in eight, with no regard to its neighbours."""
+    shape = len(card.versions), len(card.benchmarks)
+    return _planted(card, list(np.log1p(random.choice(WORK_CHANGES, shape)) * (random.random(shape) < 1 / 8)))
+
+
+def all_slower(card: Card, _: np.random.Generator) -> Card:
     """Each version slows every state by 5%."""
-    return _planted(card, lambda _: np.full(len(card.benchmarks), np.log(1.05)))
+    return _planted(card, [np.full(len(card.benchmarks), np.log(1.05)) for _ in card.versions])
 
 
-VARIATIONS: dict[str, Callable[[Card], Card]] = {
-    "1 µs timer": coarse_timer,
-    f"{FEW_SAMPLES} samples a state": few_samples,
-    "half the noise": lambda card: noisier(card, 0.5),
-    "twice the noise": lambda card: noisier(card, 2),
-    "a program per benchmark": program_per_benchmark,
+VARIATIONS: dict[str, Callable[[Card, np.random.Generator], Card]] = {
+    "other changes": other_changes,
     "lone changes": lone_changes,
     "every state slower": all_slower,
+    "a program per benchmark": program_per_benchmark,
+    "1 µs timer": coarse_timer,
+    f"{FEW_SAMPLES} samples a state": few_samples,
+    "twice the noise": twice_the_noise,
 }

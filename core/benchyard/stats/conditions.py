@@ -80,6 +80,9 @@ def assess_conditions(evidence: Evidence, expected: Expectation, ref: Side, cmp:
     apart = {field: _mismatch(baseline, cmp, field) for field in PLACES}
     pace = _typical_of_program(_shift(ref, cmp, host_gap([evidence.ref]), host_gap([evidence.cmp])), evidence.layout)
     clock = _shift(ref, cmp, evidence.ref.column("clock"), evidence.cmp.column("clock"))
+    if evidence.metric.name == "cycles":
+        # Whoever counts cycles has taken the clock out already.
+        clock = np.zeros_like(clock)
     in_ref, in_cmp = (arrays.total(side.shares * side.disturbed) for side in (baseline, cmp))
     # What disturbs both sides alike is noise, which repeats do reduce.
     disturbed = (in_ref - in_cmp) ** 2 + in_ref * in_cmp / np.minimum(ref.used.sum(axis=0), cmp.used.sum(axis=0))

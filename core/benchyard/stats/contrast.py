@@ -127,10 +127,13 @@ def _consult_history(
 
 
 def _allow_for_process(contrast: Contrast, past: Stretches, layout: Layout) -> Contrast:
-    """Move a pooled baseline to where it would lie in a process like `cmp`'s."""
+    """Move a baseline of several runs to where it would lie in a process like `cmp`'s."""
     error = np.sqrt(contrast.sampling)
-    scores = predict_scores(past.residuals / np.sqrt(contrast.noise.variance), contrast.difference / error, layout)
-    return replace(contrast, baseline=contrast.baseline + np.where(contrast.pooled > 0, scores * error, 0))
+    repeats = [logs - arrays.mean(logs) for logs in (contrast.ref, contrast.cmp) if len(logs) > 1]
+    residuals = np.vstack([past.residuals, *repeats]) / np.sqrt(contrast.noise.variance)
+    scores = predict_scores(residuals, contrast.difference / error, layout)
+    several = contrast.pooled + arrays.count(contrast.ref) > 1
+    return replace(contrast, baseline=contrast.baseline + np.where(several, scores * error, 0))
 
 
 def _measured_alike(evidence: Evidence, ref: Floats, cmp: Floats) -> Flags:

@@ -10,22 +10,21 @@ from benchyard.stats.contrast import Contrast
 from benchyard.stats.evidence import Evidence, Floats
 from benchyard.stats.expected_noise import FLUKE
 from benchyard.stats.neighbours import Neighbours
-from benchyard.stats.tails import normal_score, score_exceeded, t_quantile
+from benchyard.stats.tails import Z_95, normal_score, score_exceeded, t_quantile
 
 ALARM = 3.2
 """Most states are unchanged, so an alarm takes more than a 95% interval that leaves out zero."""
-ALARM_BESIDE_CHANGE = 2.0
-"""Enough for a state whose neighbours along an axis pass `ALARM` in the same direction."""
 CLEAR = 1.28
 """90% confidence that the change is within `same_margin`."""
 CLEAR_BESIDE_FLAT = 1.0
-CLEAR_BESIDE_CHANGE = 2.3
-"""A hidden change is less likely where the neighbours are surely the same, and more likely where they changed."""
+"""A hidden change is less likely where the neighbours are surely the same. Where they changed, it takes `ALARM`."""
+SURELY_SAME = 2.3
+"""Enough to vouch for a neighbour, or to leave a job that still has rounds to spare."""
 CLEAR_HOST_BOUND = 1.8
 """A host's pace drifts, so its runs are less independent than the model takes them to be."""
-PER_LOOK = 0.15
+PER_LOOK = 0.1
 """A job decides after every round, and each is a new chance to err: the bars rise by this times ln(rounds)."""
-GATE_RISK = 0.025
+GATE_RISK = 0.01
 """The chance that identical code fails the gate, shared out among the states."""
 MOST_MORE_RUNS = 50
 
@@ -53,6 +52,8 @@ class _Scores:
     alone: Floats
     """With the doubt about the environment doubled: one kernel may take to another card far worse than most do."""
     same: Floats
+    leaning: Flags
+    """The 95% interval leaves out zero, which is enough beside neighbours that pass `ALARM` in the same direction."""
 
 
 @dataclass(frozen=True)
@@ -75,20 +76,21 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
         change=_score(contrast, size) - surcharge,
         alone=_score(contrast, size, contrast.conditions.environment) - surcharge,
         same=_score(contrast, room) - surcharge,
+        leaning=size > (Z_95 + surcharge) * contrast.error,
     )
     support = _ask_neighbours(evidence, difference, scores, large)
     # While a job has rounds to spare, a little more GPU time is cheaper than a missed change.
     spare_rounds = contrast.runs < evidence.looks / 2
-    clear_bar = np.where(spare_rounds, CLEAR_BESIDE_CHANGE, support.clear_bar)
+    clear_bar = np.maximum(support.clear_bar, np.where(spare_rounds, SURELY_SAME, 0))
     clear_bar = np.maximum(clear_bar, np.where(contrast.expected.host_bound, CLEAR_HOST_BOUND, 0))
-    alarm = support.sure | (large & support.along & (scores.change > ALARM_BESIDE_CHANGE))
+    alarm = support.sure | (large & support.along & scores.leaning)
     # A step made by ref's own commit may be too small to show in the history. It is not cmp's doing.
     against_ref = _at_least_half(arrays.mean(contrast.cmp) - arrays.mean(contrast.ref), difference)
     confirmed = _confirmed(contrast) | (evidence.looks == 1)
     changed = alarm & against_ref & confirmed
     for_gate = _score(contrast, size, np.where(support.along, 0, FLUKE**2 / arrays.count(contrast.cmp))) - surcharge
     tested = max(int((~np.isnan(size)).sum()), 1)
-    bar = np.where(large, np.where(support.along, ALARM_BESIDE_CHANGE, ALARM), clear_bar) + surcharge
+    bar = np.where(large, np.where(support.along, Z_95, ALARM), clear_bar) + surcharge
     return Decision(
         changed=changed,
         same=small & (scores.same > clear_bar),
@@ -106,20 +108,20 @@ def _score(contrast: Contrast, distance: Floats, extra_variance: Floats | float 
 
 
 def _ask_neighbours(evidence: Evidence, difference: Floats, scores: _Scores, large: Flags) -> _Support:
-    leaning = scores.change > ALARM_BESIDE_CHANGE
+    leaning = large & scores.leaning
     # Even a change below min_change shows that the code was touched, and it may weigh more in the next state.
     touched = (scores.change > ALARM) & (np.abs(difference) > evidence.min_change / 2)
-    flat = ~large & (scores.same > CLEAR_BESIDE_CHANGE)
+    flat = ~large & (scores.same > SURELY_SAME)
     borderline = ~large & (scores.same > CLEAR_BESIDE_FLAT) & (scores.same <= CLEAR)
-    neighbours = Neighbours(evidence.layout, (large & leaning) | touched | borderline)
+    neighbours = Neighbours(evidence.layout, leaning | touched | borderline)
 
     def beside(moved: Flags) -> Flags:
         rose, fell = moved & (difference > 0), moved & (difference < 0)
         return np.where(difference > 0, neighbours.mostly(rose, fell | flat), neighbours.mostly(fell, rose | flat))
 
-    sure = large & ((scores.alone > ALARM) | (beside(large & leaning) & (scores.change > ALARM)))
+    sure = large & ((scores.alone > ALARM) | (beside(leaning) & (scores.change > ALARM)))
     cases = [neighbours.mostly(touched, flat & ~touched), neighbours.mostly(flat, large | touched)]
-    return _Support(sure, beside(sure), np.select(cases, [CLEAR_BESIDE_CHANGE, CLEAR_BESIDE_FLAT], CLEAR))
+    return _Support(sure, beside(sure), np.select(cases, [ALARM, CLEAR_BESIDE_FLAT], CLEAR))
 
 
 def runs_to_decide(contrast: Contrast, decision: Decision) -> Indices:

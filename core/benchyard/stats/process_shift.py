@@ -1,7 +1,7 @@
 """Predicts the part of a state's move that the whole process shares.
 
-Launch latency and the host's pace are set once per process, so many states rise and fall together. History shows
-which, and the other benchmarks of a run then show where this process stands.
+Launch latency and the host's pace are set once per process, so many states rise and fall together. History and
+repeats show which, and the other benchmarks of a run then show where this process stands.
 """
 
 import numpy as np

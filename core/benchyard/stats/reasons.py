@@ -17,7 +17,7 @@ REASONS = {
     "too_few_samples": "A run has fewer than five samples, or records no spread. Take more samples or more runs.",
     "different_environment": "Another card, host, host load, driver or toolkit could explain it. Measure both alike.",
     "disturbed_run": "A run shared its GPU or its host with other work. Measure again on a quiet machine.",
-    "clock_changed": "The GPU clock differs between the sides. Measure again at a steady clock, or compare cycles.",
+    "clock_changed": "The GPU clock differs between the sides. Hold it steady, or compare cycles if compute-bound.",
 }
 CAUSES = {
     "suspect_speedup": "Faster than memory allows, or over 20 times as fast: check that the kernel still launches.",

@@ -14,8 +14,6 @@ from benchyard.stats.readings import read_alike
 
 ROUGH = 1 / 3
 """A change is measured on until its interval is within this share of it."""
-NEAR = 1.5
-"""Beside a change, a state is measured on until its interval is within this many times `min_change`."""
 SURE_ODDS = 1000.0
 """A bisection takes several steps, and one wrong turn names the wrong commit."""
 ONE_RUN_ODDS = 100.0
@@ -41,7 +39,7 @@ def states_to_measure_again(evidence: Evidence, judgement: Judgement) -> Flags:
     verdict, benchmark = np.array(judgement.verdict, dtype=np.str_), evidence.layout.benchmark
     changed = np.isin(verdict, ("regression", "improvement"))
     size, reach = np.abs(judgement.change), (judgement.high - judgement.low) / 2
-    rough = np.where(changed, reach > ROUGH * size, size + reach > NEAR * evidence.min_change)
+    rough = np.where(changed, reach > ROUGH * size, size + reach > evidence.min_change)
     rough &= arrays.group_total(changed, benchmark)[benchmark] > 0
     done = np.minimum(judgement.ref.runs, judgement.cmp.runs)
     final_reach = reach * np.sqrt(done / evidence.looks)
