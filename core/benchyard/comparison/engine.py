@@ -11,7 +11,7 @@ from benchyard.comparison.alignment import Presence, align, find_presence
 from benchyard.comparison.filters import thresholds
 from benchyard.comparison.outcomes import outcome_without_measurement
 from benchyard.comparison.pairing import Pairing, pair
-from benchyard.comparison.tables import ABSENT, Catalog, RunTable, SideTables
+from benchyard.comparison.tables import ABSENT, Catalog, RunTable, Series, SideTables
 from benchyard.errors import InvalidInputError
 from benchyard.nvbench.records import Status
 from benchyard.stats.arrays import Flags, Indices
@@ -102,20 +102,24 @@ def _gather_evidence(question: Question, pairing: Pairing) -> Evidence:
     metric = _choose_metric(question)
     min_change, same_margin = thresholds(pairing.series, question.settings, question.options)
     join_shards = question.looks == 1
-    programs = [(one.suite, one.config, one.program, one.device, one.slot) for one in pairing.series]
     return Evidence(
         ref=align(question.ref.tables, pairing.ref, metric, join_shards=join_shards),
         cmp=align(question.cmp.tables, pairing.cmp, metric, join_shards=join_shards),
         history=align(question.history, pairing.ref, metric, most_rows=MOST_HISTORY_ROWS),
-        layout=Layout(
-            program=_numbered(program[:3] for program in programs),
-            benchmark=_numbered(zip(programs, (one.benchmark for one in pairing.series), strict=True)),
-            axes=[one.axes for one in pairing.series],
-        ),
+        layout=layout_of(pairing.series),
         metric=metric,
         min_change=min_change,
         same_margin=same_margin,
         looks=question.looks,
+    )
+
+
+def layout_of(series: Sequence[Series]) -> Layout:
+    programs = [(one.suite, one.config, one.program, one.device, one.slot) for one in series]
+    return Layout(
+        program=_numbered(program[:3] for program in programs),
+        benchmark=_numbered(zip(programs, (one.benchmark for one in series), strict=True)),
+        axes=[one.axes for one in series],
     )
 
 

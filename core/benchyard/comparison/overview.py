@@ -84,7 +84,7 @@ def _groups_of(
             explained[pattern] = explain([one.axes for one in series], [v == direction for v in verdicts], ignored)
         for group in explained[pattern]:
             changes = sorted((float(evaluation.judgement.change[rows[member]]) for member in group.members), key=abs)
-            size = f"{_range_in_percent(changes[0], changes[-1])} {direction_word(evaluation, direction)}"
+            size = f"{range_in_percent(changes[0], changes[-1])} {direction_word(evaluation, direction)}"
             yield ChangeGroup(
                 program=series[0].program,
                 benchmark=series[0].benchmark,
@@ -134,6 +134,6 @@ def _filter_values(condition: AxisCondition, series: Sequence[Series]) -> list[s
     ]
 
 
-def _range_in_percent(least: float, most: float) -> str:
+def range_in_percent(least: float, most: float) -> str:
     low, high = (f"{size:.0f}" if size >= 10 else f"{size:.1f}" for size in (100 * abs(least), 100 * abs(most)))
     return f"{low}%" if low == high else f"{low} to {high}%"

@@ -83,13 +83,17 @@ class RunTable:
 
     def positions_of(self, wanted: Indices) -> Indices:
         """Where each wanted series stands in this run, or `ABSENT`."""
-        if np.array_equal(wanted, self.series):
-            return np.where(wanted == ABSENT, ABSENT, np.arange(len(wanted)))
-        if not len(self.series):
-            return np.full(len(wanted), ABSENT)
-        order = np.argsort(self.series, kind="stable")
-        found = order[np.searchsorted(self.series, wanted, sorter=order).clip(max=len(order) - 1)]
-        return np.where((self.series[found] == wanted) & (wanted != ABSENT), found, ABSENT)
+        return positions_among(self.series, wanted)
+
+
+def positions_among(series: Indices, wanted: Indices) -> Indices:
+    if np.array_equal(wanted, series):
+        return np.where(wanted == ABSENT, ABSENT, np.arange(len(wanted)))
+    if not len(series):
+        return np.full(len(wanted), ABSENT)
+    order = np.argsort(series, kind="stable")
+    found = order[np.searchsorted(series, wanted, sorter=order).clip(max=len(order) - 1)]
+    return np.where((series[found] == wanted) & (wanted != ABSENT), found, ABSENT)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class InvestigationRequest(Submitted):
 class FindingEvent(BaseModel):
     at: datetime
     by: str | None = Field(description="A token's name; null for what the server did by itself.")
-    action: str = Field(description="A status, or `found`, `note`, `moved`, `reopened`, `announced` or `job`.")
+    action: str = Field(description="A status, or `found`, `note`, `moved`, `reopened` or `job`.")
     note: str | None
     link: str | None
 
@@ -103,7 +103,7 @@ class Finding(BaseModel):
     provisional: bool
     last_good: str
     commit: str
-    subject: str | None
+    subject: str | None = Field(description="That of `culprit` where there is one, else that of `commit`.")
     committed_at: datetime
     commits_between: int
     environment: list[Difference] = Field(description="What else changed with it, and may be the cause instead.")

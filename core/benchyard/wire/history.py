@@ -47,10 +47,19 @@ class ChangeQuery(SeriesQuery):
     finding: Text | None = Field(None, description="Only this finding's changes, the largest first.")
 
 
-class HistoryQuery(SeriesQuery):
-    limit: int = Field(24, ge=1, le=1000, description="How many series.")
+class SeriesHistoryQuery(Submitted):
+    branch: Text | None = Field(None, description="By default, the project's default branch.")
     commits: int = Field(100, ge=1, le=20_000, description="How many of the newest measured commits.")
     metric: Text = Field("time", description="`time`, `batch_time`, `cpu_time`, `bandwidth`, `item_rate` or `cycles`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        return without_blanks(given)
+
+
+class HistoryQuery(SeriesQuery, SeriesHistoryQuery):
+    limit: int = Field(24, ge=1, le=1000, description="How many series.")
 
 
 class NoiseQuery(SeriesQuery):
@@ -132,7 +141,15 @@ class TrendPoint(BaseModel):
     change: float = Field(description="The geometric mean of the states' times against the baseline's, less 1.")
 
 
-class Trend(BaseModel):
+class BenchmarkDrift(BaseModel):
+    program: str
+    benchmark: str
+    states: int
+    change: float
+    interval: tuple[float, float] | None
+
+
+class Drift(BaseModel):
     """One suite and config on one GPU model."""
 
     suite: str
@@ -142,19 +159,8 @@ class Trend(BaseModel):
     tag: str | None = Field(description="Null where there is no tag, and the baseline is the trend's first commit.")
     states: int
     points: list[TrendPoint] = Field(description="Oldest first.")
-
-
-class BenchmarkDrift(BaseModel):
-    program: str
-    benchmark: str
-    states: int
-    change: float
-    interval: tuple[float, float] | None
-
-
-class Drift(Trend):
-    change: float | None = Field(description="The whole suite at its newest commit against the baseline.")
-    interval: tuple[float, float] | None
+    change: float = Field(description="The whole suite at its newest commit against the baseline.")
+    interval: tuple[float, float] | None = Field(description="Null where there are too few commits to tell.")
     benchmarks: list[BenchmarkDrift] = Field(description="The most slowed first.")
 
 

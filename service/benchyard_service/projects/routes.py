@@ -10,6 +10,7 @@ from benchyard.wire.uploads import Ancestry
 from benchyard_service.access.callers import CanMaintain, CanRead, CanUpload
 from benchyard_service.access.permissions import Permission
 from benchyard_service.feature import Db
+from benchyard_service.history.backlog import note_ancestry, note_settings
 from benchyard_service.paging import Paging
 from benchyard_service.projects.store import change_settings, describe_project, lock_project, record_commits
 from benchyard_service.projects.tables import ProjectRow
@@ -40,7 +41,9 @@ def change_project(name: ProjectName, changes: ProjectSettings, database: Db, ac
         project = access.project_to_write(session, name)
         lock_project(session, project.id)
         session.refresh(project)
+        before = project.settings
         change_settings(project, changes)
+        note_settings(session, project, before)
         return describe_project(project)
 
 
@@ -48,4 +51,7 @@ def change_project(name: ProjectName, changes: ProjectSettings, database: Db, ac
 def add_commits(ancestry: Ancestry, database: Db, access: CanUpload) -> None:
     """Tells the server of unmeasured commits, so that it finds the nearest measured ancestor across them."""
     with database.writing() as session:
-        record_commits(session, access.project_to_write(session, ancestry.project), ancestry.commits)
+        project = access.project_to_write(session, ancestry.project)
+        lock_project(session, project.id)
+        note_ancestry(session, project, ancestry.commits)
+        record_commits(session, project, ancestry.commits)

@@ -1,6 +1,6 @@
 """Stored runs as the tables that comparisons and histories take. No sample or document is read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -27,10 +27,7 @@ def load_tables(session: Session, runs: Sequence[RunRow], base_url: str | None =
 
     @cache
     def blobs(name: str) -> dict[int, bytes]:
-        query = select(ColumnRow.run_id, ColumnRow.content).where(ColumnRow.name == name)
-        batches = in_batches(run.id for run in runs)
-        results = (session.connection().execute(query.where(ColumnRow.run_id.in_(batch))) for batch in batches)
-        return {run_id: content for result in results for run_id, content in result}
+        return dict(_blobs(session, (run.id for run in runs), name))
 
     def column(run: RunRow, name: str) -> Floats:
         content = blobs(name).get(run.id)
@@ -48,6 +45,23 @@ def load_tables(session: Session, runs: Sequence[RunRow], base_url: str | None =
         )
         for run in runs
     ]
+
+
+def load_columns(session: Session, run_ids: Iterable[int], name: str) -> Iterator[tuple[int, Floats]]:
+    """One column of each run that has it, a few at a time: for more runs than should be held at once."""
+    return ((run_id, np.frombuffer(content, "<f8")) for run_id, content in _blobs(session, run_ids, name))
+
+
+def load_series_columns(session: Session, run_ids: Iterable[int]) -> Iterator[tuple[int, Indices]]:
+    renamed = renames(session)
+    for run_id, content in _blobs(session, run_ids, SERIES_COLUMN):
+        yield run_id, _follow_renames(np.frombuffer(content, "<i8"), renamed)
+
+
+def _blobs(session: Session, run_ids: Iterable[int], name: str) -> Iterator[tuple[int, bytes]]:
+    query = select(ColumnRow.run_id, ColumnRow.content).where(ColumnRow.name == name)
+    for batch in in_batches(run_ids, 250):
+        yield from session.connection().execute(query.where(ColumnRow.run_id.in_(batch))).all()
 
 
 def _follow_renames(series: Indices, renamed: dict[int, int]) -> Indices:

@@ -1,0 +1,81 @@
+"""Works the backlog off: in the background once uploads pause, and before any answer that must be up to date."""
+
+import logging
+import threading
+from collections import defaultdict
+from datetime import timedelta
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from benchyard_service.database import Database, in_batches
+from benchyard_service.history.recording import record_survey
+from benchyard_service.history.settings import gets_findings
+from benchyard_service.history.survey import Survey, survey_branch
+from benchyard_service.history.tables import BacklogRow, ChangeRow
+from benchyard_service.history.timeline import Line
+from benchyard_service.projects.store import lock_project
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.schema import now
+
+QUIET, LONGEST_WAIT = timedelta(seconds=10), timedelta(minutes=2)
+"""Shards and backfills come in bursts, which are cheaper and truer examined whole."""
+
+log = logging.getLogger(__name__)
+_turns: defaultdict[tuple[int, str], threading.Lock] = defaultdict(threading.Lock)
+"""Spares this process's readers doing the same work at once. Between servers, the database decides."""
+
+
+def catch_up(database: Database, project: str | None = None) -> None:
+    """Call it outside any session. With nothing to do, it costs one query."""
+    query = select(BacklogRow.project_id, BacklogRow.branch, func.max(BacklogRow.id))
+    if project is not None:
+        query = query.join(ProjectRow).where(ProjectRow.name == project)
+    with database.reading() as session:
+        behind = session.execute(query.group_by(BacklogRow.project_id, BacklogRow.branch)).all()
+    for project_id, branch, newest in behind:
+        _catch_up_branch(database, project_id, branch, newest)
+
+
+def catch_up_where_due(database: Database) -> None:
+    due = (func.max(BacklogRow.queued_at) <= now() - QUIET) | (func.min(BacklogRow.queued_at) <= now() - LONGEST_WAIT)
+    query = select(BacklogRow.project_id, BacklogRow.branch, func.max(BacklogRow.id))
+    with database.reading() as session:
+        behind = session.execute(query.group_by(BacklogRow.project_id, BacklogRow.branch).having(due)).all()
+    for project_id, branch, newest in behind:
+        try:
+            _catch_up_branch(database, project_id, branch, newest)
+        except Exception:
+            log.exception("looking for steps failed in project %d, and will be tried again", project_id)
+
+
+def _catch_up_branch(database: Database, project_id: int, branch: str, newest: int) -> None:
+    """Surveys without a lock, so that uploads go on, and stores the result unless another server was quicker."""
+    with _turns[project_id, branch]:
+        while True:
+            with database.reading() as session:
+                entries = session.scalars(select(BacklogRow).filter_by(project_id=project_id, branch=branch)).all()
+                if not any(entry.id <= newest for entry in entries):
+                    return
+                line = Line(session, session.get_one(ProjectRow, project_id), branch)
+                is_wanted = gets_findings(session, line.project, branch)
+                survey = survey_branch(line, entries) if is_wanted else _forget(line)
+            with database.writing() as session:
+                lock_project(session, project_id)
+                if _take(session, [entry.id for entry in entries]):
+                    record_survey(session, survey)
+                    return
+
+
+def _forget(line: Line) -> Survey:
+    query = select(ChangeRow.commit).where(ChangeRow.project_id == line.project.id, ChangeRow.branch == line.branch)
+    return Survey(line, abandoned=set(line.session.scalars(query.distinct())))
+
+
+def _take(session: Session, ids: list[int]) -> bool:
+    """Every survey takes all of a branch's entries, so the oldest is gone if any other has been stored since."""
+    if session.get(BacklogRow, min(ids)) is None:
+        return False
+    for batch in in_batches(ids):
+        session.execute(delete(BacklogRow).where(BacklogRow.id.in_(batch)))
+    return True

@@ -1,0 +1,165 @@
+"""Lines the runs of many commits up as the matrices that the statistics take. No sample is read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.engine import layout_of
+from benchyard.comparison.tables import ABSENT, Catalog, positions_among
+from benchyard.nvbench.records import gpu_model
+from benchyard.stats.arrays import Flags, Indices
+from benchyard.stats.evidence import Environment, Floats, Runs
+from benchyard_service.history.timeline import SeriesBook, Stop, Visit, narrowed, runs_of
+from benchyard_service.runs.loading import load_columns, load_series_columns
+
+_MOST_REPEATS = 32
+_STATES_AT_ONCE = 5000
+"""Bounds the memory of an analysis. Programs are kept whole, since their states share evidence."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Pattern:
+    """Where the wanted series stand in a run. Runs of one suite mostly share a few."""
+
+    positions: Indices
+    present: Flags
+    columns: Indices
+    sources: Indices
+
+
+@dataclass
+class _Row:
+    """One run, or several shards of a commit."""
+
+    point: int
+    filled: Flags
+    runs: list[Visit] = field(default_factory=list)
+
+
+class Grid:
+    """A column per series. `Runs.points` are indices into `stops`, which are oldest first."""
+
+    def __init__(self, session: Session, stops: Sequence[Stop], series: Sequence[int], catalog: Catalog) -> None:
+        self.series = list(series)
+        self.names = [catalog[number] for number in series]
+        self.layout = layout_of(self.names)
+        self._pattern_of = _patterns(session, stops, np.array(series, np.intp))
+        self._patterns = list(dict.fromkeys(self._pattern_of.values()))
+        self.stops = narrowed(stops, lambda run: run.id in self._pattern_of)
+        rows = [row for point, stop in enumerate(self.stops) for row in self._pack(point, stop)]
+        self.runs = Runs(
+            [_environment(row.runs[0]) for row in rows],
+            [row.point for row in rows],
+            cache(_Columns(session, rows, self._pattern_of, len(self.series)).load),
+        )
+
+    def position(self, run: Visit, column: int) -> int:
+        """Where a series stands among the run's states, or `ABSENT`."""
+        return int(self._pattern_of[run.id].positions[column])
+
+    def runs_with(self, column: int) -> list[list[Visit]]:
+        """For each stop, the runs that have a series."""
+        having = {pattern for pattern in self._patterns if pattern.present[column]}
+        return [[run for run in stop.runs if self._pattern_of[run.id] in having] for stop in self.stops]
+
+    def company(self, column: int) -> tuple[bool, ...]:
+        """Equal for series that are in the same runs."""
+        return tuple(bool(pattern.present[column]) for pattern in self._patterns)
+
+    def _pack(self, point: int, stop: Stop) -> list[_Row]:
+        rows: list[_Row] = []
+        for run in reversed(stop.runs):
+            present = self._pattern_of[run.id].present
+            alike = (row for row in rows if bool(row.runs[0].disturbances) == bool(run.disturbances))
+            if row := next((row for row in alike if not (row.filled & present).any()), None):
+                row.filled = row.filled | present
+                row.runs.append(run)
+            elif len(rows) < _MOST_REPEATS:
+                rows.append(_Row(point, present, [run]))
+        return rows[::-1]
+
+
+@dataclass(frozen=True)
+class _Columns:
+    session: Session
+    rows: Sequence[_Row]
+    pattern_of: dict[int, _Pattern]
+    width: int
+
+    def load(self, name: str) -> Floats:
+        row_of = {run.id: index for index, row in enumerate(self.rows) for run in row.runs}
+        matrix = np.full((len(self.rows), self.width), np.nan)
+        for run_id, values in load_columns(self.session, row_of, name):
+            pattern = self.pattern_of[run_id]
+            matrix[row_of[run_id], pattern.columns] = values[pattern.sources]
+        return matrix
+
+
+def _patterns(session: Session, stops: Sequence[Stop], wanted: Indices) -> dict[int, _Pattern]:
+    """By run id, for the runs that have any of the wanted series."""
+    known: dict[bytes, _Pattern] = {}
+    found = {}
+    for run_id, series in load_series_columns(session, (run.id for run in runs_of(stops))):
+        if (pattern := known.get(key := series.tobytes())) is None:
+            positions = positions_among(series, wanted)
+            present = positions != ABSENT
+            pattern = known[key] = _Pattern(positions, present, np.flatnonzero(present), positions[present])
+        if len(pattern.columns):
+            found[run_id] = pattern
+    return found
+
+
+def _environment(run: Visit) -> Environment:
+    return Environment(run.machine, run.gpu_uuid, run.driver, run.toolkit, disturbed=bool(run.disturbances))
+
+
+@dataclass(frozen=True)
+class Track:
+    """The part of one suite and config that is analysed together."""
+
+    model: str | None
+    """A GPU model, or the empty one of CPU-only states. None is everything, where there is only one model."""
+    stops: list[Stop]
+    """Newest first."""
+
+    def grids(self, session: Session, book: SeriesBook, stops: Sequence[Stop] | None = None) -> Iterator[Grid]:
+        stops = self.stops if stops is None else stops
+        programs: dict[str, list[int]] = {}
+        for number in self.series(book, stops):
+            programs.setdefault(book.catalog[number].program, []).append(number)
+        batches: list[list[int]] = []
+        for numbers in programs.values():
+            if not batches or len(batches[-1]) + len(numbers) > _STATES_AT_ONCE:
+                batches.append([])
+            batches[-1] += numbers
+        for batch in batches:
+            yield Grid(session, stops[::-1], batch, book.catalog)
+
+    def series(self, book: SeriesBook, stops: Sequence[Stop]) -> list[int]:
+        numbers = book.series_of(runs_of(stops))
+        return [number for number in numbers if self.model in (None, gpu_model(book.catalog[number].device))]
+
+
+def split_by_model(stops: Sequence[Stop]) -> list[Track]:
+    """Models are measured at their own pace. CPU-only states form one series whatever GPU stood beside them."""
+    models = sorted({model for run in runs_of(stops) for model in run.models})
+    if len(models) < 2:
+        return [Track(None, list(stops))]
+    return [*(_track_of(model, stops) for model in models), Track("", list(stops))]
+
+
+def _track_of(model: str, stops: Sequence[Stop]) -> Track:
+    return Track(model, narrowed(stops, lambda run: model in run.models))
+
+
+def split_by_build(stops: Sequence[Stop]) -> Iterator[tuple[str, str, Track]]:
+    """Each suite and config, with each of its tracks."""
+    for build in sorted({(run.suite, run.config) for run in runs_of(stops)}):
+        yield from ((*build, track) for track in split_by_model(_stops_of(build, stops)))
+
+
+def _stops_of(build: tuple[str, str], stops: Sequence[Stop]) -> list[Stop]:
+    return narrowed(stops, lambda run: (run.suite, run.config) == build)

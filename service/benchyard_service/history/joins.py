@@ -1,0 +1,134 @@
+"""Joins renamed series to their new names, and parts them again."""
+
+from collections.abc import Sequence
+
+import msgspec
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.tables import Series
+from benchyard.errors import ConflictError, NotFoundError
+from benchyard.nvbench.records import axes_key
+from benchyard.wire.common import Page
+from benchyard.wire.history import Join, JoinRequest, Rename
+from benchyard_service.access.permissions import Access
+from benchyard_service.history.backlog import note_everything
+from benchyard_service.history.tables import JoinRow
+from benchyard_service.paging import PageRequest
+from benchyard_service.projects.store import lock_project
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.series import load_catalog, series_id
+from benchyard_service.runs.tables import SeriesRow
+from benchyard_service.schema import new_id, now
+
+
+def join_series(session: Session, access: Access, request: JoinRequest) -> Join:
+    project = access.project(session, request.project)
+    access.check_writes_to(project.name)
+    lock_project(session, project.id)
+    pairs, links = _pairs(session, project, request), _links(session, project)
+    if not pairs:
+        raise NotFoundError(
+            "No series with the old name has a counterpart with the new one. Upload a renamed run first."
+        )
+    pairs = {old: new for old, new in pairs.items() if links.get(old) != new}
+    if not pairs:
+        raise ConflictError("These series are joined already.")
+    if pairs.keys() & links.keys():
+        raise ConflictError("Some of these series are already joined to other names. Undo that join first.")
+    ends = _follow(links | pairs)
+    join = JoinRow(
+        public_id=new_id("n"),
+        project=project,
+        description=_describe_request(request),
+        pairs=[[old, new] for old, new in pairs.items()],
+        created_by=access.name,
+        created_at=now(),
+    )
+    if request.dry_run:
+        return _describe_join(join).model_copy(update={"id": None})
+    session.add(join)
+    _apply(session, project, ends)
+    return _describe_join(join)
+
+
+def undo_join(session: Session, access: Access, join_id: str) -> None:
+    query = select(JoinRow).where(JoinRow.public_id == join_id, access.may_read(JoinRow.project_id))
+    if (join := session.scalar(query)) is None:
+        raise NotFoundError(f"There is no join {join_id!r}.")
+    project = join.project
+    access.check_writes_to(project.name)
+    lock_project(session, project.id)
+    session.delete(join)
+    _apply(session, project, _follow(_links(session, project)))
+
+
+def list_joins(session: Session, access: Access, project: str, paging: PageRequest) -> Page[Join]:
+    query = select(JoinRow).filter_by(project_id=access.project(session, project).id)
+    rows = session.scalars(query.where(JoinRow.id > (paging.after or 0)).order_by(JoinRow.id).limit(paging.limit + 1))
+    return paging.page(rows.all(), lambda join: join.id, _describe_join)
+
+
+def _pairs(session: Session, project: ProjectRow, request: JoinRequest) -> dict[int, int]:
+    own = select(SeriesRow.id).filter_by(project_id=project.id, **({"suite": request.suite} if request.suite else {}))
+    catalog = load_catalog(session, session.scalars(own))
+    number_of = {series.id: number for number, series in catalog.items()}
+    renamed = {number: new for number, series in catalog.items() if (new := _renamed(series, request))}
+    pairs = {old: number_of.get(series_id(project.id, series), old) for old, series in renamed.items()}
+    return {old: new for old, new in pairs.items() if old != new}
+
+
+def _renamed(series: Series, request: JoinRequest) -> Series | None:
+    names = {"program": request.program, "benchmark": request.benchmark}
+    if any(rename and rename.old != getattr(series, part) for part, rename in names.items()):
+        return None
+    axis_names, values = ({rename.old: rename.new for rename in renames} for renames in (request.axes, request.values))
+    axes = {
+        axis_names.get(name, name): values.get(value, value) if isinstance(value, str) else value
+        for name, value in series.axes.items()
+    }
+    changes = {part: rename.new for part, rename in names.items() if rename}
+    return msgspec.structs.replace(series, axes_key=axes_key(axes), **changes)
+
+
+def _links(session: Session, project: ProjectRow) -> dict[int, int]:
+    joins = session.scalars(select(JoinRow.pairs).filter_by(project_id=project.id))
+    return {old: new for pairs in joins for old, new in pairs}
+
+
+def _follow(links: dict[int, int]) -> dict[int, int]:
+    """Each series' last name, through any number of renames."""
+    ends = {}
+    for old, new in links.items():
+        passed = {old}
+        while new in links:
+            if new in passed:
+                raise ConflictError(
+                    "That would join a series to itself. To go back to an old name, undo its join first."
+                )
+            passed.add(new)
+            new = links[new]
+        ends[old] = new
+    return ends
+
+
+def _apply(session: Session, project: ProjectRow, ends: dict[int, int]) -> None:
+    joined = (SeriesRow.project_id == project.id, SeriesRow.joined_to.is_not(None))
+    session.execute(update(SeriesRow).where(*joined).values(joined_to=None))
+    if ends:
+        session.execute(update(SeriesRow), [{"id": old, "joined_to": new} for old, new in ends.items()])
+    note_everything(session, project)
+
+
+def _describe_request(request: JoinRequest) -> str:
+    def words(noun: str, renames: Sequence[Rename | None]) -> list[str]:
+        return [f"{noun} {r.old}" + (f" → {r.new}" if r.new != r.old else "") for r in renames if r]
+
+    parts = [*words("program", [request.program]), *words("benchmark", [request.benchmark])]
+    parts += [*words("axis", request.axes), *words("value", request.values)]
+    return ", ".join(parts) + (f" in the suite {request.suite}" if request.suite else "")
+
+
+def _describe_join(join: JoinRow) -> Join:
+    fields = {name: getattr(join, name) for name in ("description", "created_by", "created_at")}
+    return Join(id=join.public_id, project=join.project.name, series=len(join.pairs), **fields)

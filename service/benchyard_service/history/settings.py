@@ -1,0 +1,26 @@
+"""A project's settings for findings."""
+
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.filters import name_matches
+from benchyard.wire.history import HistorySettings
+from benchyard_service.history.tables import HistorySettingsRow
+from benchyard_service.projects.tables import ProjectRow
+
+
+def history_settings(session: Session, project_id: int) -> HistorySettings:
+    row = session.get(HistorySettingsRow, project_id)
+    return HistorySettings(**row.given) if row else HistorySettings()
+
+
+def change_history_settings(session: Session, project: ProjectRow, changes: HistorySettings) -> None:
+    """The caller holds the project's lock."""
+    row = session.get(HistorySettingsRow, project.id) or HistorySettingsRow(project_id=project.id, given={})
+    row.given = row.given | changes.model_dump(mode="json", exclude_unset=True)
+    session.add(row)
+    session.flush()
+
+
+def gets_findings(session: Session, project: ProjectRow, branch: str) -> bool:
+    """Only such a branch's steps are stored. Any other's are found when they are asked for."""
+    return branch == project.default_branch or name_matches(branch, history_settings(session, project.id).branches)

@@ -1,0 +1,160 @@
+"""A branch's commits from its tip backwards, and the runs at them. Both are fetched only as far as they are needed."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, SQLColumnExpression, select
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.tables import ABSENT, Series
+from benchyard.nvbench.records import gpu_model
+from benchyard_service.compare.selection import FURTHEST_COMMITS
+from benchyard_service.database import in_batches
+from benchyard_service.projects.lineage import Point, in_history, lineage
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.loading import load_series_columns
+from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.tables import RunRow
+
+_FIRST_BATCH, _LARGEST_BATCH = 32, 1024
+_MOST_MISDATED = 100
+"""A commit is taken not to be on the line once this many older ones have gone by."""
+
+
+class Visit(NamedTuple):
+    """As much of a run as histories need; thousands of whole rows would be slow to load."""
+
+    id: int
+    public_id: str
+    point: str
+    branch: str | None
+    suite: str
+    config: str
+    series_digest: str
+    gpus: list[str]
+    machine: str | None
+    gpu_uuid: str | None
+    driver: str | None
+    toolkit: str | None
+    nvbench_version: str | None
+    libraries: dict[str, str]
+    disturbances: list[str]
+
+    @property
+    def models(self) -> set[str]:
+        return set(map(gpu_model, self.gpus))
+
+
+class Stop(NamedTuple):
+    """A commit with runs."""
+
+    place: int
+    """How many known commits it lies behind the tip."""
+    sha: str
+    runs: list[Visit]
+    """In the order of their uploads."""
+
+
+def visits_at(session: Session, points: Iterable[str], *conditions: SQLColumnExpression[bool]) -> list[Visit]:
+    query = select(*(getattr(RunRow, name) for name in Visit._fields)).where(RunRow.states > 0, *conditions)
+    results = (session.execute(query.where(RunRow.point.in_(batch))) for batch in in_batches(points))
+    return sorted((Visit(*row) for result in results for row in result), key=lambda visit: visit.id)
+
+
+def of_build(suite: str | None, config: str | None) -> list[ColumnElement[bool]]:
+    return [column == name for column, name in ((RunRow.suite, suite), (RunRow.config, config)) if name]
+
+
+def narrowed(stops: Iterable[Stop], keep: Callable[[Visit], bool]) -> list[Stop]:
+    kept = (stop._replace(runs=[run for run in stop.runs if keep(run)]) for stop in stops)
+    return [stop for stop in kept if stop.runs]
+
+
+class Line:
+    def __init__(self, session: Session, project: ProjectRow, branch: str) -> None:
+        self.session, self.project, self.branch = session, project, branch
+        self.points: list[Point] = []
+        """Those walked so far, by place."""
+        self.places: dict[str, int] = {}
+        self.is_complete = False
+        self._rest = lineage(session, project, branch)
+
+    def walk(self, length: int | None = None) -> None:
+        """Until `points` is that long, or to the first commit."""
+        for point in itertools.islice(self._rest, None if length is None else max(length - len(self.points), 0)):
+            self.places[point.sha] = len(self.points)
+            self.points.append(point)
+        self.is_complete |= length is None or len(self.points) < length
+
+    def locate(self, sha: str, ordered_at: datetime) -> int:
+        """A commit's place, or where its time would put it if it is no longer on the line."""
+        older: list[int] = []
+        for place in itertools.count():
+            self.walk(place + 1)
+            if sha in self.places or place == len(self.points) or len(older) > _MOST_MISDATED:
+                break
+            if self.points[place].ordered_at <= ordered_at:
+                older.append(place)
+        return self.places.get(sha, older[0] if older else len(self.points))
+
+    def stops(
+        self, conditions: Sequence[ColumnElement[bool]], keep: Callable[[Visit], bool] | None = None, at_least: int = 0
+    ) -> Iterator[Stop]:
+        """Newest first. Past the place `at_least`, it ends where a long stretch of commits has no such run."""
+        start, size, latest = 0, _FIRST_BATCH, at_least
+        while start <= latest + FURTHEST_COMMITS:
+            self.walk(start + size)
+            batch = [point.sha for point in self.points[start : start + size]]
+            if not batch:
+                return
+            at_place: dict[int, list[Visit]] = {}
+            for run in visits_at(self.session, batch, in_history(self.project, self.branch), *conditions):
+                if keep is None or keep(run):
+                    at_place.setdefault(self.places[run.point], []).append(run)
+            yield from (Stop(place, self.points[place].sha, at_place[place]) for place in sorted(at_place))
+            latest, start = max([latest, *at_place]), start + size
+            size = min(max(start // 2, _FIRST_BATCH), _LARGEST_BATCH)
+
+    def is_own(self, stop: Stop) -> bool:
+        """Whether the commit is the branch's own, and not one that it inherits from the default branch."""
+        return all(run.branch == self.branch for run in stop.runs)
+
+
+class SeriesBook:
+    """Which series runs have, and their names. Most runs have the same ones, so little is read."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._of_digest: dict[str, list[int]] = {}
+        self.catalog: dict[int, Series] = {}
+
+    def learn(self, numbers: Iterable[int]) -> None:
+        self.catalog |= load_catalog(self._session, (number for number in numbers if number not in self.catalog))
+
+    def series_of(self, runs: Iterable[Visit]) -> list[int]:
+        """Each once, in the order of the first run that has it."""
+        samples: dict[str, int] = {}
+        for run in runs:
+            samples.setdefault(run.series_digest, run.id)
+        if new := {run_id: digest for digest, run_id in samples.items() if digest not in self._of_digest}:
+            self._of_digest |= {digest: [] for digest in new.values()}
+            for run_id, series in load_series_columns(self._session, new):
+                self._of_digest[new[run_id]] = series[series != ABSENT].tolist()
+            self.learn(number for digest in new.values() for number in self._of_digest[digest])
+        return list(dict.fromkeys(number for digest in samples for number in self._of_digest[digest]))
+
+    def has_any(self, admits: Callable[[int], bool]) -> Callable[[Visit], bool]:
+        known: dict[str, bool] = {}
+
+        def has(run: Visit) -> bool:
+            if run.series_digest not in known:
+                known[run.series_digest] = any(map(admits, self.series_of([run])))
+            return known[run.series_digest]
+
+        return has
+
+
+def runs_of(stops: Iterable[Stop]) -> Iterator[Visit]:
+    return (run for stop in stops for run in stop.runs)
