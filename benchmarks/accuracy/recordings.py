@@ -1,7 +1,7 @@
 """Recorded runs of one program on one card, and what really differs between the program's versions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -57,7 +57,7 @@ class Card:
         self.layout = Layout(np.zeros_like(numbers), numbers, [state.axes for state in states])
         self._work = np.array([[version.get(name, 1) for name in self.benchmarks] for version in listing["work"]])
         self.versions = range(len(self._work))
-        self.truth = cache(self._truth)
+        self.truth: Callable[[int, int], Truth] = cache(self._truth)
 
     def quiet(self, version: int) -> list[Recording]:
         return [one for one in self.recordings if one.quiet and one.version == version]

@@ -29,3 +29,21 @@ def evidence_of(ref, cmp, history=None, *, layout=None, metric=TIME, min_change=
     history = history or runs_of(mean=np.empty((0, states)))
     thresholds = np.full(states, min_change), np.full(states, same_margin)
     return Evidence(ref, cmp, history, layout or layout_of(states), metric, *thresholds, looks)
+
+
+def measured(level, environments=None, points=None, *, gap=30e-6, pause=28e-6, **others):
+    """Runs of calm kernels with all their usual columns. `gap` is CPU less GPU time, `pause` lies between samples."""
+    level = np.atleast_2d(level)
+    usual = {"samples": 400, "drift": 0.0005, "tail": 1, "mode_gap": 0.1, "relative_iqr": 0.01, "relative_stdev": 0.01}
+    columns = usual | {"cpu_only": 0, "clock": 1.98e9, "clock_scaling": 1, "level": level} | others
+    times = {"mean": level, "median": level, "cpu_mean": level + gap, "cpu_median": level + gap}
+    return runs_of(environments, points, walltime=columns["samples"] * (level + gap + pause), **times | columns)
+
+
+def scattered(random, level, runs, noise=0.002):
+    """A row per run, each a relative `noise` away from `level`."""
+    return level * np.exp(noise * random.standard_normal((runs, np.shape(level)[-1])))
+
+
+def places(runs, **fields):
+    return [Environment(**fields)] * runs

@@ -18,6 +18,11 @@ def positive(values: Floats) -> Floats:
     return np.where((values > 0) & (values < np.inf), values, np.nan)
 
 
+def fraction(logarithm: Floats) -> Floats:
+    """From the logarithm of a ratio to a change. Finite even for absurd values, since JSON has no infinity."""
+    return np.expm1(np.minimum(logarithm, 700))
+
+
 def first_known(preferred: Floats, fallback: Floats | float) -> Floats:
     return np.where(np.isnan(preferred), fallback, preferred)
 

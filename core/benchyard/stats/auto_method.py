@@ -8,13 +8,12 @@ from benchyard.stats.contrast import Contrast, contrast_sides
 from benchyard.stats.decision import decide, runs_to_decide
 from benchyard.stats.diagnosis import name_causes, name_reasons
 from benchyard.stats.evidence import Evidence, Floats, Runs
+from benchyard.stats.expected_noise import WITHIN_BENCHMARK
 from benchyard.stats.judgement import GroupChange, Judgement, SideEstimate
 from benchyard.stats.metrics import Metric
 from benchyard.stats.summary_method import recorded_noise, side_estimate, use_quartiles
 from benchyard.stats.tails import Z_95
 
-WITHIN_BENCHMARK = 0.6
-"""The correlation between the errors of a benchmark's states, which ran one after another in one process."""
 _VERDICTS = ("inconclusive", "unknown", "regression", "improvement", "same")
 
 
@@ -35,9 +34,9 @@ def judge(evidence: Evidence) -> Judgement:
         verdict=[_VERDICTS[index] for index in verdict.tolist()],
         reason=name_reasons(contrast, decision),
         cause=name_causes(evidence, contrast, decision),
-        change=_fraction(difference),
-        low=_fraction(difference - reach),
-        high=_fraction(difference + reach),
+        change=arrays.fraction(difference),
+        low=arrays.fraction(difference - reach),
+        high=arrays.fraction(difference + reach),
         more_runs=np.where(verdict == 0, runs_to_decide(contrast, decision), 0),
         fails_gate=decision.beyond_chance & worse,
         ref=_side(evidence.ref, metric, contrast.ref, contrast.baseline, robust),
@@ -46,11 +45,6 @@ def judge(evidence: Evidence) -> Judgement:
         notes=[*contrast.conditions.notes, *_unrest_notes(contrast)],
         pooled=contrast.pooled,
     )
-
-
-def _fraction(logarithm: Floats) -> Floats:
-    """Finite even for absurd values, since JSON has no infinity."""
-    return np.expm1(np.minimum(logarithm, 700))
 
 
 def _side(runs: Runs, metric: Metric, logs: Floats, center: Floats, robust: Flags) -> SideEstimate:
@@ -63,7 +57,7 @@ def _geometric_means(difference: Floats, reach: Floats, benchmark: Indices) -> G
     center = arrays.group_mean(difference, benchmark)
     apart = arrays.group_mean(reach**2, benchmark) / arrays.group_total(~np.isnan(reach), benchmark)
     width = np.sqrt(WITHIN_BENCHMARK * arrays.group_mean(reach, benchmark) ** 2 + (1 - WITHIN_BENCHMARK) * apart)
-    return GroupChange(_fraction(center), _fraction(center - width), _fraction(center + width))
+    return GroupChange(arrays.fraction(center), arrays.fraction(center - width), arrays.fraction(center + width))
 
 
 def _unrest_notes(contrast: Contrast) -> list[str]:

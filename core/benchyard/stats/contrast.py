@@ -9,7 +9,7 @@ from benchyard.stats import arrays
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.conditions import STALLED, Conditions, Side, assess_conditions, marked_disturbed, stalls
 from benchyard.stats.evidence import Evidence, Floats, Layout, Runs
-from benchyard.stats.expected_noise import FLOOR, Expectation, expect_noise
+from benchyard.stats.expected_noise import FLOOR, WITHIN_BENCHMARK, Expectation, expect_noise
 from benchyard.stats.learned_noise import (
     PRIOR_FREEDOM,
     PRIOR_RUNS,
@@ -30,6 +30,7 @@ LONE_REF = 3.0
 """A single `ref` that stands apart from its history may be a fluke, and is given this many times the variance."""
 FEWEST_FOR_UNREST = 20
 MOST_UNREST = 4.0
+"""It takes that many states to show a noisy machine, and they widen the noise by at most this factor."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,9 @@ def contrast_sides(evidence: Evidence) -> Contrast:
         conditions=assess_conditions(evidence, expected, ref_side, cmp_side, base_side),
     )
     # A job's states were measured in different sets of processes.
-    return _widen_for_unrest(contrast if evidence.looks > 1 else _allow_for_process(contrast, past, evidence.layout))
+    if evidence.looks == 1:
+        contrast = _allow_for_process(contrast, past, evidence.layout)
+    return _widen_for_unrest(contrast, evidence.layout)
 
 
 def _choose_runs(evidence: Evidence, ref: Floats, cmp: Floats) -> tuple[Side, Side]:
@@ -148,19 +151,23 @@ def _measured_alike(evidence: Evidence, ref: Floats, cmp: Floats) -> Flags:
     return alike
 
 
-def _widen_for_unrest(contrast: Contrast) -> Contrast:
+def _widen_for_unrest(contrast: Contrast, layout: Layout) -> Contrast:
     """Learn from the other states, where there are no runs to learn from, that this machine is noisier than expected.
 
     Code leaves some states alone or moves most of them one way. So only this counts: even the calmest quarter of the
-    states moved far, and a quarter moved far in each direction.
+    states moved far, a quarter moved far in each direction, and the states of a benchmark did not move together.
     """
     untaught = contrast.noise.freedom < PRIOR_FREEDOM + PRIOR_RUNS
-    scores = (contrast.difference / contrast.error)[untaught & ~np.isnan(contrast.difference)]
+    difference = np.where(untaught, contrast.difference, np.nan)
+    scores = (difference / contrast.error)[~np.isnan(difference)]
     if len(scores) < FEWEST_FOR_UNREST:
         return contrast
     # A quarter of normal values lie within ±0.319 deviations, and a quarter beyond 0.674 on each side.
     low, high = np.quantile(scores, [0.25, 0.75])
     excess = min(float(np.quantile(np.abs(scores), 0.25)) / 0.319, -low / 0.674, high / 0.674)
+    apart = np.abs(difference - arrays.group_median(difference, layout.benchmark)[layout.benchmark]) / contrast.error
+    if (apart > 0).any():
+        excess = min(excess, float(np.median(apart[apart > 0]) / (0.674 * np.sqrt(1 - WITHIN_BENCHMARK))))
     # Up to twice the expectation may be chance.
     unrest = float(np.clip(min(excess, 2 * excess - 3), 1, MOST_UNREST))
     return replace(contrast, sampling=contrast.sampling * np.where(untaught, unrest**2, 1), unrest=unrest)

@@ -125,9 +125,10 @@ def _ask_neighbours(evidence: Evidence, difference: Floats, scores: _Scores, lar
 
 
 def runs_to_decide(contrast: Contrast, decision: Decision) -> Indices:
-    """Further runs a side, under equal conditions, that would decide a state if its estimate held."""
+    """Further runs a side, under equal conditions, that would decide a state if its estimate held; else 0."""
     needed = 2 * contrast.noise.variance * contrast.unrest**2 / decision.affordable
-    return np.clip(arrays.first_known(np.ceil(needed) - contrast.runs, 1.0), 1, MOST_MORE_RUNS).astype(np.intp)
+    more = np.clip(arrays.first_known(np.ceil(needed) - contrast.runs, 1.0), 1, MOST_MORE_RUNS)
+    return np.where(decision.affordable == 0, 0, more).astype(np.intp)
 
 
 def _against_min_change(difference: Floats, min_change: Floats) -> tuple[Flags, Flags]:

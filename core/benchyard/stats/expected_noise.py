@@ -37,7 +37,11 @@ BLIND_NOISE = 0.05
 HOST_TAIL = 3.0
 """Interrupts give such work a slow tail at least this many times as long as its fast one."""
 SYNCHRONOUS_GAP = 0.8
+"""A benchmark whose CPU time less GPU time is below this share of the usual one synchronises."""
 TWO_MODES_GAP = 0.5
+"""Samples have two modes where this share of their central range is empty."""
+WITHIN_BENCHMARK = 0.6
+"""The correlation between the errors of a benchmark's states, which ran one after another in one process."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ def expect_noise(sides: Sequence[Runs], layout: Layout, metric: Metric, used: Fl
             np.minimum(arrays.first_known(arrays.first_known(jitter, LAUNCH_JITTER) / seconds, 0.0), BLIND_NOISE),
         ),
         host_share=share,
-        drift=np.where(blind, np.fmax(drift, BLIND_NOISE), np.minimum(drift, 1)),
+        drift=np.clip(np.where(blind, np.fmax(drift, BLIND_NOISE), drift), 0, 1),
         few_samples=np.asarray(blind.any(axis=0)),
         two_modes=arrays.largest(stacked(sides, "mode_gap")) > TWO_MODES_GAP,
     )

@@ -42,7 +42,7 @@ class Judgement:
     high: Floats
     """The 95% interval of `change`; NaN where the method gives none."""
     more_runs: NDArray[np.intp]
-    """For an inconclusive state, the further runs a side that would probably decide it; else 0."""
+    """For an inconclusive state, the further runs a side that would probably decide it, if any would; else 0."""
     fails_gate: NDArray[np.bool_]
     """The regressions that stand after allowing for the number of states tested."""
     ref: SideEstimate

@@ -12,8 +12,11 @@ from benchyard.stats.evidence import Evidence, Floats, Runs
 from benchyard.stats.judgement import Judgement
 from benchyard.stats.readings import read_alike
 
-ROUGH = 1 / 3
-"""A change is measured on until its interval is within this share of it."""
+ROUGH = 0.2
+"""A change is measured on until its interval is within this share of it.
+
+Stopping at a share r overstates a change by about r²/2 of itself, which is 2% here.
+"""
 SURE_ODDS = 1000.0
 """A bisection takes several steps, and one wrong turn names the wrong commit."""
 ONE_RUN_ODDS = 100.0

@@ -22,7 +22,9 @@ SHARP = 4.0
 WANDER = 0.3
 """Hosts and cards drift for hours, by about this share of their noise, which averaging does not remove."""
 BEYOND_WANDER = 3.5
+"""The standard errors that a step needs once that drift is counted too."""
 CONFIRMING_RUNS = 3
+"""Two runs in a row may share one disturbance."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def _describe(
     contrasts, (levels, runs) = sums.contrasts(starts), sums.levels(starts)
     wander = FLOOR**2 + WANDER**2 * (series.expected.host**2 + arrays.mean(series.expected.drift**2))
     error = np.sqrt((series.noise.variance + FLUKE**2) * contrasts.variance + wander)
-    change = np.expm1(contrasts.difference)
+    change = arrays.fraction(contrasts.difference)
     stands = np.abs(contrasts.difference) > np.minimum(bars, BEYOND_WANDER) * error
     rows, states = np.nonzero(starts & stands & (np.abs(change) >= min_change))
     previous = _previous_rows(series.weights > 0)[rows, states]
@@ -89,8 +91,8 @@ def _describe(
             before=float(np.exp(levels[old, state])),
             after=float(np.exp(levels[new, state])),
             change=float(change[new, state]),
-            low=float(np.expm1(contrasts.difference[new, state] - reach[new, state])),
-            high=float(np.expm1(contrasts.difference[new, state] + reach[new, state])),
+            low=float(arrays.fraction(contrasts.difference[new, state] - reach[new, state])),
+            high=float(arrays.fraction(contrasts.difference[new, state] + reach[new, state])),
             runs_before=round(runs[old, state]),
             runs_after=round(runs[new, state]),
             provisional=bool(later[new, state] < CONFIRMING_RUNS),
