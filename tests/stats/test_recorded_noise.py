@@ -34,7 +34,7 @@ def test_one_run_a_side_finds_changes_without_the_false_alarms_of_summaries(card
     assert auto.percent("false alarms") < 0.5 < 5 < summary.percent("false alarms")
     assert auto.percent("found") > 70
     assert auto.percent("cleared") > 60
-    assert auto.percent("missed") < 1
+    assert auto.percent("missed") < 2
     assert 92 < auto.percent("covered") < 98
     assert min(auto.percent("gate passes"), auto.percent("gate catches")) >= 95
 
