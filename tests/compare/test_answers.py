@@ -5,9 +5,10 @@ import json
 import pytest
 
 from benchyard.comparison.local import compare_paths
-from benchyard.wire.comparisons import CompareOptions
+from benchyard.wire.comparisons import CompareOptions, Comparison
 from tests.support.api import files_in, h100_run, problem, succeeded, tar_of
 from tests.support.documents import benchmark, document, state, summary, times, verdicts
+from tests.support.recordings import recorded_files
 
 BEFORE = times(slower=1e-3, faster=1e-3, steady=1e-3, gone=1e-3, big=1e-3, broken=1e-3)
 AFTER = document(
@@ -218,3 +219,10 @@ def test_the_format_follows_the_request(sqlite_project, query, accept, media_typ
     response = sqlite_project.http.get("/compare", params=sides | query, headers={"Accept": accept})
     assert response.headers["content-type"].startswith(media_type)
     assert "slower" in response.text
+
+
+def test_the_json_is_that_of_the_documented_model(sqlite_project):
+    runs = [sqlite_project.upload(recorded_files(name)) for name in ("mixed.json", "raises.json", "one-sample.json")]
+    for sides in (runs[:2], runs[:1] * 2, runs[2:] * 2):
+        content = sqlite_project.ask(*sides).content
+        assert Comparison.model_validate_json(content, strict=True).model_dump(mode="json") == json.loads(content)

@@ -1,9 +1,9 @@
 """The unpacked files of one run, by their paths in the upload."""
 
+import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 from benchyard.errors import InvalidInputError
@@ -23,7 +23,8 @@ class FileSet(Mapping[str, bytes]):
     """
 
     def __init__(self) -> None:
-        self.entries: dict[str, Extent | Path] = {}
+        self.entries: dict[str, Extent | str] = {}
+        """Text is a path on this machine: a `Path` for each of 200,000 sidecars would take seconds."""
         self.warnings: list[str] = []
         self._scratch: IO[bytes] | None = None
 
@@ -49,9 +50,10 @@ class FileSet(Mapping[str, bytes]):
 
     def __getitem__(self, path: str) -> bytes:
         entry = self.entries[path]
-        if isinstance(entry, Path):
+        if isinstance(entry, str):
             try:
-                return entry.read_bytes()
+                with io.FileIO(entry) as file:
+                    return file.readall()
             except OSError as error:
                 raise InvalidInputError(f"Cannot read {entry}: {error.strerror}.") from error
         assert self._scratch is not None

@@ -34,13 +34,13 @@ def gather(paths: Sequence[Path], files: FileSet) -> None:
                     _add(name, found, files, unpacker)
             else:
                 name = path.relative_to(root).as_posix()
-                _add(name, path, files, unpacker)
+                _add(name, str(path), files, unpacker)
                 _add_sidecars(name, root, files)
     except OSError as error:
         raise InvalidInputError(f"Cannot read {error.filename or 'the results'}: {error.strerror}.") from error
 
 
-def _walk(folder: Path, root: Path) -> Iterator[tuple[str, Path]]:
+def _walk(folder: Path, root: Path) -> Iterator[tuple[str, str]]:
     """Leaves out hidden files and what cannot be results, such as the programs in a build folder."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -48,12 +48,12 @@ def _walk(folder: Path, root: Path) -> Iterator[tuple[str, Path]]:
         prefix = "" if here == root else here.relative_to(root).as_posix() + "/"
         for name in sorted(names):
             if name.lower().endswith(_RESULT_SUFFIXES + _PACKED_SUFFIXES) and not name.startswith("."):
-                yield prefix + name, here / name
+                yield prefix + name, parent + os.sep + name
 
 
-def _add(name: str, path: Path, files: FileSet, unpacker: Unpacker) -> None:
+def _add(name: str, path: str, files: FileSet, unpacker: Unpacker) -> None:
     if not name.endswith(".bin"):
-        with path.open("rb") as stream:
+        with Path(path).open("rb") as stream:
             # A pipe, such as /dev/stdin, can be read only once.
             if not stream.seekable() or is_packed(stream.peek(512)):
                 unpacker.add(name, stream)
@@ -67,7 +67,7 @@ def _add_sidecars(name: str, root: Path, files: FileSet) -> None:
         return
     folders = {f"{name}{suffix}" for suffix in FOLDER_SUFFIXES.values() if (root / f"{name}{suffix}").is_dir()}
     for folder in folders or _named_folders(name, root, files):
-        files.entries.update({f"{folder}/{path.name}": path for path in sorted((root / folder).glob("*.bin"))})
+        files.entries.update({f"{folder}/{path.name}": str(path) for path in sorted((root / folder).glob("*.bin"))})
 
 
 def _named_folders(name: str, root: Path, files: FileSet) -> set[str]:

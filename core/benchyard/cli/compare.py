@@ -20,6 +20,10 @@ FormatName = Literal["terminal", "md", "markdown", "json", "csv", "junit"]
 Words = list[str] | None
 
 
+def register(app: typer.Typer) -> None:
+    app.command()(compare)
+
+
 def _option(help_text: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
 

@@ -1,28 +1,36 @@
 """The `benchyard` command."""
 
+import gc
+import os
+import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from benchyard.cli import compare, history, jobs, runs, upload
 from benchyard.cli.running import new_app, print_version, run_app
 
-app = new_app()
+_MODULES = ("upload", "compare", "runs", "jobs", "history")
+"""Each has a `register`. The first two are named after their one command."""
 
 
-@app.callback(no_args_is_help=True)
 def benchyard(
     _version: Annotated[bool, typer.Option("--version", callback=print_version, help="Print the version.")] = False,
 ) -> None:
     """Upload and compare NVBench results, and follow a project's history and jobs."""
 
 
-app.command()(upload.upload)
-app.command()(compare.compare)
-runs.register(app)
-jobs.register(app)
-history.register(app)
+def build_app(command: str | None = None) -> typer.Typer:
+    """Where the command is known to need one module, the others' start-up is saved."""
+    app = new_app()
+    app.callback(no_args_is_help=True)(benchyard)
+    for name in [command] if command in _MODULES[:2] else _MODULES:
+        import_module(f"benchyard.cli.{name}").register(app)
+    return app
 
 
 def main() -> None:
-    run_app(app)
+    # Reading results makes millions of objects and no cycles, and nothing here needs BLAS's threads.
+    gc.set_threshold(500_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    run_app(build_app(sys.argv[1] if len(sys.argv) > 1 else None))

@@ -14,6 +14,10 @@ from benchyard.units import counted
 from benchyard.wire.uploads import UploadFields, UploadReceipt
 
 
+def register(app: typer.Typer) -> None:
+    app.command()(upload)
+
+
 def _text(help_text: str | None = None) -> Any:
     return typer.Option(help=help_text, show_default=False)
 

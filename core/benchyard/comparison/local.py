@@ -1,7 +1,12 @@
 """Compares files and folders on this machine, with no server."""
 
 import itertools
+import multiprocessing
+import os
+import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +28,22 @@ def read_path(path: Path, program_from: str = "argv") -> RunContent:
         return read_run(files, program_from)
 
 
+def _read_paths(paths: Sequence[Path], program_from: str) -> dict[Path, RunContent]:
+    """Folders are read side by side. Forking spares the imports, and is safe on Linux while there is one thread."""
+    aside = [path for path in paths[1:] if path.is_dir()]
+    if not aside or sys.platform != "linux" or threading.active_count() > 1:
+        return {path: read_path(path, program_from) for path in paths}
+    workers = min(len(aside), len(os.sched_getaffinity(0)))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+        reading = {path: pool.submit(read_path, path, program_from) for path in aside}
+        return {path: reading[path].result() if path in reading else read_path(path, program_from) for path in paths}
+
+
 def compare_paths(
     ref: Sequence[Path], cmp: Sequence[Path], options: CompareOptions | None = None, program_from: str = "argv"
 ) -> Comparison:
     """Each path is one run; several on a side are repeats or shards."""
-    contents = {path: read_path(path, program_from) for path in dict.fromkeys([*ref, *cmp])}
+    contents = _read_paths(list(dict.fromkeys([*ref, *cmp])), program_from)
     catalog = LocalCatalog()
     tables = {path: catalog.table(str(path), content) for path, content in contents.items()}
     question = Question(

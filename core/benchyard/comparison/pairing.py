@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -40,9 +41,12 @@ def pair(ref: SideTables, cmp: SideTables, catalog: Catalog, options: CompareOpt
         cmp_numbers = [n for n in cmp_numbers if not is_reference(catalog[n])]
         if options.ref_benchmark is not None and len({catalog[n].program for n in ref_numbers}) == 1:
             ignored.add("program")
-    key = _pairing_key(ignored, options)
-    by_key = _index(ref_numbers, catalog, key, ignored)
-    partners = [by_key.get(key(catalog[number]), ABSENT) for number in cmp_numbers]
+    if not ignored and set(ref_numbers).issuperset(cmp_numbers):
+        partners = cmp_numbers
+    else:
+        key = _pairing_key(ignored, options)
+        by_key = _index(ref_numbers, catalog, key, ignored)
+        partners = [by_key.get(key(catalog[number]), ABSENT) for number in cmp_numbers]
     paired = set(partners)
     only_ref = [] if options.names_a_reference else [number for number in ref_numbers if number not in paired]
     return Pairing(
@@ -67,7 +71,7 @@ def _parts_to_ignore(
     if not (ref.named_directly and cmp.named_directly):
         return ignored, notes
     for part in ("suite", "program"):
-        before, after = ({getattr(series, part) for series in side} for side in (ref_series, cmp_series))
+        before, after = (set(map(attrgetter(part), side)) for side in (ref_series, cmp_series))
         if len(before) == len(after) == 1 and before != after:
             ignored.add(part)
             notes.append(f"Each side has one {part}, so {before.pop()} is paired with {after.pop()}.")

@@ -1,6 +1,7 @@
 """What a comparison says in words: its headline, its notes, and how the sides' environments differ."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.overview import direction_word
@@ -56,11 +57,13 @@ def notes(evaluation: Evaluation) -> list[str]:
 
 def _why_nothing_pairs(evaluation: Evaluation) -> list[str]:
     pairing = evaluation.pairing
-    before = [series for series, number in zip(pairing.series, pairing.ref, strict=True) if number != ABSENT]
-    after = [series for series, number in zip(pairing.series, pairing.cmp, strict=True) if number != ABSENT]
+    if evaluation.judged.all():
+        return []
+    before = [series for series, number in zip(pairing.series, pairing.ref.tolist(), strict=True) if number != ABSENT]
+    after = [series for series, number in zip(pairing.series, pairing.cmp.tolist(), strict=True) if number != ABSENT]
     found = []
     for part, noun in (("device", "GPU models"), ("config", "configs"), ("suite", "suites"), ("program", "programs")):
-        old, new = ({gpu_model(getattr(series, part)) for series in side} - {""} for side in (before, after))
+        old, new = (set(map(gpu_model, set(map(attrgetter(part), side)))) - {""} for side in (before, after))
         if old and new and old.isdisjoint(new):
             advice = f" Ask for across={part} to get a speed-up table." if part in ("device", "config") else ""
             found.append(f"The sides have different {noun} ({_listed(old)} against {_listed(new)}).{advice}")

@@ -55,17 +55,16 @@ def axis_label(value: AxisValue, axis: document.Axis | None) -> str:
 
 def read_summaries(summaries: list[document.Summary]) -> Summaries:
     read = Summaries()
-    standard = read.standard
+    standard, isnan = read.standard, math.isnan
     for summary in summaries:
         position = POSITION_OF_TAG.get(summary.tag)
         try:
-            if position is None or not math.isnan(standard[position]):
-                _read_other(summary, read)
-            elif math.isnan(number := _standard_value(summary, position)):
-                # SQL has no NaN, so it is kept as text among the others.
-                _read_other(summary, read)
-            else:
-                standard[position] = number
+            # Only the first of a tag has the column. SQL has no NaN, so that too is kept among the others.
+            if position is not None and isnan(standard[position]):
+                number = standard[position] = _standard_value(summary, position)
+                if not isnan(number):
+                    continue
+            _read_other(summary, read)
         except InvalidInputError as error:
             raise InvalidInputError(f"in summary {summary.tag!r}, {error}") from error
     return read

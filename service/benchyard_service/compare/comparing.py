@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.answer import answer
+from benchyard.comparison.answer import Draft, draft_answer
 from benchyard.comparison.engine import Evaluation, Question, evaluate
 from benchyard.comparison.tables import RunTable
 from benchyard.errors import InvalidInputError, NotFoundError
@@ -27,11 +27,15 @@ def compare(session: Session, access: Access, query: CompareQuery, base_url: str
 
 
 def present(evaluation: Evaluation, query: CompareQuery, base_url: str) -> Comparison:
-    comparison = answer(evaluation, parse_cursor(query.cursor) or 0, query.limit)
-    comparison.project = comparison.cmp.runs[-1].project
+    return draft(evaluation, query, base_url).model()
+
+
+def draft(evaluation: Evaluation, query: CompareQuery, base_url: str) -> Draft:
+    drafted = draft_answer(evaluation, parse_cursor(query.cursor) or 0, query.limit)
+    drafted.head.project = drafted.head.cmp.runs[-1].project
     asked = query.model_dump(exclude_defaults=True, exclude={"format", "limit", "cursor", "order"})
-    comparison.url = f"{base_url}/compare?{urlencode(asked, doseq=True)}"
-    return comparison
+    drafted.head.url = f"{base_url}/compare?{urlencode(asked, doseq=True)}"
+    return drafted
 
 
 def evaluate_query(session: Session, access: Access, query: CompareQuery, base_url: str | None = None) -> Evaluation:

@@ -4,11 +4,12 @@ from typing import IO, Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from benchyard.comparison.answer import Draft
 from benchyard.errors import UnauthorizedError
 from benchyard.reports.formats import FORMATS
 from benchyard.wire.comparisons import CompareQuery, Comparison, FilesCompareQuery
 from benchyard_service.access.callers import CanRead
-from benchyard_service.compare.comparing import compare
+from benchyard_service.compare.comparing import draft, evaluate_query
 from benchyard_service.compare.unstored import compare_unstored
 from benchyard_service.feature import BaseUrl, CurrentService, Db
 from benchyard_service.pages.comparison import comparison_page
@@ -30,7 +31,7 @@ def compare_sides(
         if wants_html(request):
             response = comparison_page(request, session, access, query, base_url)
         else:
-            response = _in_format(compare(session, access, query, base_url), query)
+            response = _in_format(draft(evaluate_query(session, access, query, base_url), query, base_url), query)
     response.headers.add_vary_header("Accept")
     return response
 
@@ -53,6 +54,7 @@ async def compare_files(
     return await process_body(request, respond)
 
 
-def _in_format(comparison: Comparison, query: CompareQuery) -> Response:
+def _in_format(drafted: Draft, query: CompareQuery) -> Response:
     chosen = FORMATS.get(query.format or "json", FORMATS["json"])
-    return Response(chosen.render(comparison), media_type=chosen.media_type)
+    content = drafted.json() if chosen is FORMATS["json"] else chosen.render(drafted.model())
+    return Response(content, media_type=chosen.media_type)

@@ -5,11 +5,11 @@ from typing import IO
 from benchyard.bundle.archives import Unpacker
 from benchyard.bundle.files import FileSet
 from benchyard.bundle.reader import read_run
-from benchyard.comparison.answer import answer
+from benchyard.comparison.answer import Draft, draft_answer
 from benchyard.comparison.engine import Question, evaluate
 from benchyard.comparison.local import LocalCatalog, local_side
 from benchyard.errors import InvalidInputError
-from benchyard.wire.comparisons import Comparison, FilesCompareQuery
+from benchyard.wire.comparisons import FilesCompareQuery
 from benchyard_service.access.permissions import Access
 from benchyard_service.compare.comparing import choose_sides, load_history
 from benchyard_service.feature import Service
@@ -20,7 +20,7 @@ from benchyard_service.runs.series import load_catalog
 
 def compare_unstored(
     service: Service, access: Access, query: FilesCompareQuery, body: IO[bytes], base_url: str
-) -> Comparison:
+) -> Draft:
     if (query.ref is None) == (query.cmp is None) or query.job:
         raise InvalidInputError("Name either `ref` or `cmp`: the body stands for the other side.")
     with FileSet() as files:
@@ -45,6 +45,6 @@ def compare_unstored(
             settings=project.settings,
             notes=content.warnings,
         )
-        comparison = answer(evaluate(question), parse_cursor(query.cursor) or 0, query.limit)
-    comparison.project = project.name
-    return comparison
+        drafted = draft_answer(evaluate(question), parse_cursor(query.cursor) or 0, query.limit)
+    drafted.head.project = project.name
+    return drafted

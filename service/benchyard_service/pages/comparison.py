@@ -9,8 +9,9 @@ from fastapi import Query, Request, Response
 from pydantic import Field
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.answer import compared_states, filtered_rows, listed_rows
+from benchyard.comparison.answer import filtered_rows, listed_rows
 from benchyard.comparison.engine import Evaluation
+from benchyard.comparison.listing import compared_states
 from benchyard.errors import BenchyardError, InvalidInputError, NotFoundError
 from benchyard.wire.common import Text
 from benchyard.wire.comparisons import BenchmarkChange, CompareQuery, Comparison

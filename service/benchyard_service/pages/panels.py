@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.answer import compared_states
 from benchyard.comparison.engine import Evaluation
+from benchyard.comparison.listing import compared_states
 from benchyard.comparison.tables import Series
 from benchyard.wire.common import AxisValue
 from benchyard.wire.comparisons import MetricInfo

@@ -7,8 +7,8 @@ import numpy as np
 from fastapi import Query, Response
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.answer import compared_states
 from benchyard.comparison.engine import Evaluation
+from benchyard.comparison.listing import compared_states
 from benchyard.wire.common import as_number
 from benchyard.wire.comparisons import MetricInfo
 from benchyard.wire.runs import Samples

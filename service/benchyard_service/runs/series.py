@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 import msgspec
 import numpy as np
-from sqlalchemy import insert, select
+from sqlalchemy import Text, cast, insert, select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import Series
@@ -54,15 +55,18 @@ def _numbers(session: Session, ids: Iterable[str]) -> dict[str, int]:
 
 def load_catalog(session: Session, numbers: Iterable[int]) -> dict[int, Series]:
     wanted = sorted(set(numbers))
-    columns = [getattr(SeriesRow, name) for name in _SERIES_FIELDS]
-    query = select(SeriesRow.id, SeriesRow.public_id, *columns)
+    names = (SeriesRow.public_id, SeriesRow.suite, SeriesRow.config, SeriesRow.program, SeriesRow.benchmark)
+    axes = (cast(SeriesRow.axes, Text), cast(SeriesRow.labels, Text), SeriesRow.axes_key)
+    query = select(SeriesRow.id, *names, *axes, SeriesRow.device, SeriesRow.occurrence, SeriesRow.slot)
+    # Programs share most of their axis values, so each is decoded once.
+    decode = cache(msgspec.json.decode)
     # A suite's series are mostly numbered in one stretch, which is quicker to ask for than a long list.
     if wanted and wanted[-1] - wanted[0] < 2 * len(wanted):
         conditions = [SeriesRow.id.between(wanted[0], wanted[-1])]
     else:
         conditions = [SeriesRow.id.in_(batch) for batch in in_batches(wanted)]
     rows = (row for condition in conditions for row in session.connection().execute(query.where(condition)).all())
-    loaded = {row[0]: Series(*row[1:]) for row in rows}
+    loaded = {row[0]: Series(*row[1:6], decode(row[6]), decode(row[7]), *row[8:]) for row in map(tuple, rows)}
     return {number: loaded[number] for number in wanted if number in loaded}
 
 
