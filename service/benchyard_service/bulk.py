@@ -26,7 +26,9 @@ def insert_rows(session: Session, table: type[Base], rows: Sequence[dict[str, An
     names = ", ".join(connection.dialect.identifier_preparer.quote(column.name) for column in columns)
     target = f"{table.__tablename__} ({names})"
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})", list(map(tuple, values)))
+        connection.exec_driver_sql(
+            f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})", list(map(tuple, values))
+        )
         return
     # In the binary format, JSON is its text.
     types = ["text" if isinstance(c.type, JSON) else c.type.compile(connection.dialect).lower() for c in columns]
@@ -36,14 +38,14 @@ def insert_rows(session: Session, table: type[Base], rows: Sequence[dict[str, An
             copy.write_row(row)
 
 
-def read_blobs(session: Session, query: Select[int, bytes]) -> dict[int, bytes]:
-    """Blobs by their keys. PostgreSQL would otherwise send them as hexadecimal text."""
+def read_blobs(session: Session, query: Select[int, bytes]) -> Sequence[tuple[int, bytes]]:
+    """Blobs with their keys. PostgreSQL would otherwise send them as hexadecimal text."""
     connection = session.connection()
     if connection.dialect.name == "sqlite":
-        return dict(connection.execute(query).all())
+        return connection.execute(query).all()
     compiled = query.compile(dialect=connection.dialect, compile_kwargs={"render_postcompile": True})
     with _binary_cursor(session) as cursor:
-        return dict(cursor.execute(str(compiled), compiled.params))
+        return cursor.execute(str(compiled), compiled.params).fetchall()
 
 
 @contextmanager

@@ -24,7 +24,7 @@ PlainState = Any
 """Has the attributes and the JSON of a `ComparedState`, at a tenth of its cost."""
 
 _STATES = TypeAdapter(list[ComparedState])
-_PLAIN = {
+_PLAIN: dict[type[BaseModel], type[msgspec.Struct]] = {
     model: msgspec.defstruct(model.__name__, list(model.model_fields), gc=False)
     for model in (ComparedState, Measurement)
 }

@@ -58,7 +58,7 @@ _PROPOSALS = {
 
 def load_demo(service: Service, base_url: str) -> list[str]:
     """Harmless to repeat. Returns lines that say where to look."""
-    recordings = _recordings()
+    recordings = read_recordings()
     parent = None
     for day, commit in enumerate(_MAIN):
         parent = _store(service, recordings[commit.recording], commit, day, parent=parent, branch="main")
@@ -77,7 +77,7 @@ def load_demo(service: Service, base_url: str) -> list[str]:
     ]
 
 
-def _recordings() -> dict[str, dict[str, bytes]]:
+def read_recordings() -> dict[str, dict[str, bytes]]:
     recordings: dict[str, dict[str, bytes]] = defaultdict(dict)
     with (files(__package__) / "h100.tar.xz").open("rb") as packed, tarfile.open(fileobj=packed, mode="r|xz") as tar:
         for member in tar:

@@ -12,6 +12,7 @@ from benchyard.stats.arrays import Indices
 from benchyard.stats.evidence import Floats
 from benchyard.wire.runs import RunCrash, RunFile
 from benchyard.wire.uploads import Scope
+from benchyard_service.bulk import read_blobs
 from benchyard_service.database import in_batches
 from benchyard_service.runs.describing import describe_run
 from benchyard_service.runs.series import renames
@@ -61,7 +62,7 @@ def load_series_columns(session: Session, run_ids: Iterable[int]) -> Iterator[tu
 def _blobs(session: Session, run_ids: Iterable[int], name: str) -> Iterator[tuple[int, bytes]]:
     query = select(ColumnRow.run_id, ColumnRow.content).where(ColumnRow.name == name)
     for batch in in_batches(run_ids, 250):
-        yield from session.connection().execute(query.where(ColumnRow.run_id.in_(batch))).all()
+        yield from read_blobs(session, query.where(ColumnRow.run_id.in_(batch)))
 
 
 def _follow_renames(series: Indices, renamed: dict[int, int]) -> Indices:

@@ -6,7 +6,7 @@ from functools import cache
 
 import msgspec
 import numpy as np
-from sqlalchemy import Text, cast, insert, select
+from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import Series
@@ -14,6 +14,7 @@ from benchyard.errors import NotFoundError
 from benchyard.nvbench.records import gpu_model
 from benchyard.stats.arrays import Indices
 from benchyard_service.access.permissions import Access
+from benchyard_service.bulk import insert_rows
 from benchyard_service.database import in_batches
 from benchyard_service.runs.tables import SeriesRow
 
@@ -38,7 +39,7 @@ def ensure_series(session: Session, project_id: int, wanted: Sequence[Series]) -
             | {name: getattr(series, name) for name in _SERIES_FIELDS}
             for public_id, series in batch
         ]
-        session.connection().execute(insert(SeriesRow), rows)
+        insert_rows(session, SeriesRow, rows)
     numbers |= _numbers(session, new)
     return np.array([numbers[public_id] for public_id in ids], dtype=np.intp)
 
@@ -65,8 +66,14 @@ def load_catalog(session: Session, numbers: Iterable[int]) -> dict[int, Series]:
         conditions = [SeriesRow.id.between(wanted[0], wanted[-1])]
     else:
         conditions = [SeriesRow.id.in_(batch) for batch in in_batches(wanted)]
-    rows = (row for condition in conditions for row in session.connection().execute(query.where(condition)).all())
-    loaded = {row[0]: Series(*row[1:6], decode(row[6]), decode(row[7]), *row[8:]) for row in map(tuple, rows)}
+    results = (session.connection().execute(query.where(condition)).all() for condition in conditions)
+    loaded = {
+        number: Series(
+            public_id, suite, config, program, benchmark, decode(values), decode(labels), key, device, n, slot
+        )
+        for rows in results
+        for number, public_id, suite, config, program, benchmark, values, labels, key, device, n, slot in rows
+    }
     return {number: loaded[number] for number in wanted if number in loaded}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-from sqlalchemy import insert, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from benchyard.bundle.reader import RunContent
@@ -17,6 +17,7 @@ from benchyard.stats.arrays import Indices
 from benchyard.stats.digest import SAMPLE_COLUMNS
 from benchyard.wire.uploads import CommitRecord, Origin, UploadFields
 from benchyard_service.access.permissions import Access
+from benchyard_service.bulk import insert_rows
 from benchyard_service.database import in_batches
 from benchyard_service.feature import Service
 from benchyard_service.projects.store import lock_project, record_commits
@@ -125,15 +126,13 @@ def _insert_columns(session: Session, run: RunRow, content: RunContent, series: 
         {"run_id": run.id, "name": name, "content": values.tobytes()}
         for name, values in (*columns.items(), (SERIES_COLUMN, series.astype("<i8")))
     ]
-    session.connection().execute(insert(ColumnRow), rows)
+    insert_rows(session, ColumnRow, rows)
 
 
 def _insert_states(session: Session, run: RunRow, prepared: PreparedRun, series: Indices) -> None:
-    connection = session.connection()
     for batch in in_batches(_state_rows(run, prepared, series), 2000):
         for table in (DocumentRow, StateRow, SamplesRow):
-            if rows := [row for kind, row in batch if kind is table]:
-                connection.execute(insert(table), rows)
+            insert_rows(session, table, [row for kind, row in batch if kind is table])
 
 
 def _state_rows(run: RunRow, prepared: PreparedRun, series: Indices) -> Iterator[tuple[type, dict[str, Any]]]:

@@ -1,0 +1,136 @@
+"""Each measurement, as lines of a report. Times are medians, taken by a client on the same machine."""
+
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+import psycopg
+
+from benchmarks.servers import BIN, Server, empty_database, serving
+from benchmarks.speed import workloads
+from benchmarks.speed.workloads import BASELINES, GPU_STATES, PROPOSALS, STEADY, Files, as_tar, commit, widen
+
+PROGRAMS, HISTORY, REPEATS = 100, 20, 5
+
+
+class Timings(defaultdict[str, list[float]]):
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self[name].append(time.perf_counter() - start)
+
+    def medians(self) -> dict[str, float]:
+        return {name: median(seconds) for name, seconds in self.items()}
+
+
+def _upload(server: Server, body: bytes, fields: dict[str, str]) -> str:
+    return str(server.http.post("/api/v1/runs", params=fields, content=body).raise_for_status().json()["id"])
+
+
+def _compare(server: Server, run: str, states: int) -> None:
+    """With its baseline, the answer parsed."""
+    # On loopback, compressing the answer would only cost time.
+    response = server.http.get("/compare", params={"cmp": run}, headers={"Accept-Encoding": "identity"})
+    answer = response.raise_for_status().json()
+    if len(answer["states"]) != states or answer["history_runs"] < HISTORY - 1:
+        raise RuntimeError(
+            f"The comparison has {len(answer['states'])} states and {answer['history_runs']} earlier runs."
+        )
+
+
+def _time_wide_runs(postgres: str | None, programs: int) -> tuple[dict[str, float], int]:
+    """Uploads and first comparisons after a history, and the server's peak memory."""
+    timings = Timings()
+    with empty_database(postgres) as database, serving(database) as server:
+        for number in range(HISTORY):
+            _upload(server, as_tar(widen(BASELINES[number % len(BASELINES)], programs)), commit(number))
+        for number, recording in enumerate(PROPOSALS[:REPEATS], HISTORY):
+            body = as_tar(widen(recording, programs))
+            with timings.timing("upload"):
+                run = _upload(server, body, commit(number, proposed_on=HISTORY - 1))
+            with timings.timing("/compare"):
+                _compare(server, run, GPU_STATES * programs)
+        return timings.medians(), server.peak_memory()
+
+
+def beside_the_peer(postgres: str | None) -> Iterator[str]:
+    timings = Timings()
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = [
+            workloads.write_folder(widen(recording, PROGRAMS), Path(scratch, name))
+            for name, recording in (("ref", BASELINES[-1]), ("cmp", PROPOSALS[0]))
+        ]
+        for _ in range(REPEATS):
+            for program, *arguments in (["nvbench-compare-robust"], ["benchyard", "compare"]):
+                with timings.timing(" ".join([program, *arguments])):
+                    subprocess.run([BIN / program, *arguments, *sides], check=True, capture_output=True)
+    seconds = timings.medians() | _time_wide_runs(postgres, PROGRAMS)[0]
+    for name, taken in seconds.items():
+        ratio = seconds["nvbench-compare-robust"] / taken
+        yield f"{name}, {GPU_STATES * PROGRAMS:,} states: {taken:.3f} s, {ratio:.1f} times as fast as the peer"
+
+
+def with_more_states(postgres: str | None) -> Iterator[str]:
+    (few, _), (many, memory) = (_time_wide_runs(postgres, programs) for programs in (PROGRAMS, 10 * PROGRAMS))
+    yield from _growth(few, many, "states")
+    yield f"server's peak memory at {10 * GPU_STATES * PROGRAMS:,} states: {memory / 1e6:.0f} MB"
+
+
+def with_more_history(postgres: str | None) -> Iterator[str]:
+    """Two servers are timed in turn, so that whatever else the machine does falls on both."""
+    bodies = [as_tar(recording) for recording in STEADY]
+    with (
+        empty_database(postgres) as short_database,
+        empty_database(postgres) as long_database,
+        serving(short_database) as short,
+        serving(long_database) as long,
+    ):
+        cases = [(short, 100, Timings()), (long, 1000, Timings())]
+        for server, length, _ in cases:
+            for number in range(length):
+                _upload(server, bodies[number % len(bodies)], commit(number))
+            server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+        for extra in range(5 * REPEATS):
+            for server, length, timings in cases:
+                with timings.timing("upload"):
+                    run = _upload(server, bodies[(length + extra) % len(bodies)], commit(length + extra))
+                with timings.timing("/compare"):
+                    _compare(server, run, GPU_STATES + 2)
+                with timings.timing("front page"):
+                    server.http.get("/", headers={"Accept": "text/html"}, follow_redirects=True).raise_for_status()
+    yield from _growth(cases[0][2].medians(), cases[1][2].medians(), "history")
+
+
+def _growth(before: dict[str, float], after: dict[str, float], what: str) -> Iterator[str]:
+    for name, seconds in before.items():
+        yield f"{name}, ten times the {what}: {seconds:.3f} s to {after[name]:.3f} s, {after[name] / seconds:.2f} times"
+
+
+def storage(postgres: str | None, runs: Iterable[Files]) -> Iterator[str]:
+    """All that the stopped server leaves, over the sample times that went in."""
+    samples = states = 0
+    with empty_database(postgres) as database:
+        with serving(database) as server:
+            for number, files in enumerate(runs):
+                run = _upload(server, as_tar(files), commit(number))
+                states += server.http.get(f"/api/v1/runs/{run}").json()["states"]
+                samples += sum(len(content) // 4 for path, content in files.items() if ".json-bin/" in path)
+            server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+        size = _size_of(database) if postgres else sum(path.stat().st_size for path in Path(database).parent.iterdir())
+    yield f"storage: {size:,} bytes for {samples:,} samples in {states:,} states, {size / samples:.2f} bytes a sample"
+
+
+def _size_of(postgres_database: str) -> int:
+    """Its tables with their indexes, without PostgreSQL's own catalogs."""
+    with psycopg.connect(postgres_database) as connection:
+        [(size,)] = connection.execute("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
+    return int(size)
