@@ -47,3 +47,8 @@ def percent_interval(interval: tuple[float, float] | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def short(point: str) -> str:
+    """A full commit hash cut to a length that people read."""
+    return point[:10] if len(point) >= 32 else point

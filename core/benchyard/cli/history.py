@@ -1,7 +1,251 @@
-"""The commands for history."""
+"""`benchyard history`. Heavy imports wait until a command runs, so that the others start fast."""
+
+from typing import Annotated, Any
 
 import typer
 
+from benchyard.cli import findings, notifications
+from benchyard.cli.calls import Many, call, connect, group, segment, show, show_list
+from benchyard.cli.options import JsonOption, ProjectOption, ServerOption, TokenOption
+from benchyard.cli.output import say
+from benchyard.errors import InvalidInputError
+
+history_app = group("show")
+Branch = Annotated[str | None, typer.Option(help="By default, the project's default branch.")]
+Suite = Annotated[str | None, typer.Option(help="Only this suite.")]
+Config = Annotated[str | None, typer.Option(help="Only this config.")]
+Programs = Annotated[Many, typer.Option(help="Only this program or glob; repeats.")]
+Benchmarks = Annotated[Many, typer.Option("--benchmark", "-b", help="Only this benchmark or glob; repeats.")]
+Axes = Annotated[Many, typer.Option("--axis", "-a", help="Only NAME=VALUE; repeats.")]
+Devices = Annotated[Many, typer.Option(help="Part of a GPU's name, or cpu; repeats.")]
+Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")]
+Commits = Annotated[int, typer.Option(help="How many of the newest measured commits.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN")]
+_NOT_QUERY = ("as_json", "server", "token")
+
 
 def register(app: typer.Typer) -> None:
-    """Add the commands."""
+    app.add_typer(history_app, name="history", help="Follow series along a branch.")
+    app.add_typer(findings.app, name="findings", help="List and triage findings.")
+    app.add_typer(notifications.app, name="notify", help="Say where messages go, and see how they fared.")
+
+
+def _query(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's options are named as its route's parameters."""
+    return {name: value for name, value in arguments.items() if name not in _NOT_QUERY}
+
+
+@history_app.command("show")
+def show_history(
+    project: ProjectOption = None,
+    branch: Branch = None,
+    suite: Suite = None,
+    config: Config = None,
+    program: Programs = None,
+    benchmark: Benchmarks = None,
+    axis: Axes = None,
+    device: Devices = None,
+    metric: Annotated[str, typer.Option(help="time, batch_time, cpu_time, bandwidth, item_rate or cycles.")] = "time",
+    commits: Commits = 30,
+    limit: Limit = 100,
+    as_json: JsonOption = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Show a line for each series, or a line for each commit where the filters leave one series. The default."""
+    query = _query(locals())
+    from benchyard.cli.history_reports import print_history
+    from benchyard.wire.history import History
+
+    show(call(server, token, History, "GET", "/api/v1/history", query), print_history, as_json)
+
+
+@history_app.command()
+def changes(
+    project: ProjectOption = None,
+    branch: Branch = None,
+    suite: Suite = None,
+    config: Config = None,
+    program: Programs = None,
+    benchmark: Benchmarks = None,
+    axis: Axes = None,
+    device: Devices = None,
+    direction: Annotated[str | None, typer.Option(help="regression or improvement.")] = None,
+    finding: Annotated[str | None, typer.Option(help="Only this finding's, the largest first.")] = None,
+    limit: Limit = 100,
+    as_json: JsonOption = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """List steps, the newest commit first."""
+    query = _query(locals())
+    from benchyard.cli.history_reports import print_changes
+    from benchyard.wire.common import Page
+    from benchyard.wire.history import Change
+
+    show_list(call(server, token, Page[Change], "GET", "/api/v1/changes", query), print_changes, "steps", as_json)
+
+
+@history_app.command()
+def drift(
+    tag: Annotated[str | None, typer.Argument(help="By default, the newest tag before the newest commit.")] = None,
+    project: ProjectOption = None,
+    branch: Branch = None,
+    suite: Suite = None,
+    config: Config = None,
+    program: Programs = None,
+    benchmark: Benchmarks = None,
+    axis: Axes = None,
+    device: Devices = None,
+    commits: Commits = 60,
+    as_json: JsonOption = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Show how far each suite and benchmark has moved since a release."""
+    query = _query(locals())
+    from benchyard.cli.history_reports import print_drifts
+    from benchyard.wire.common import Page
+    from benchyard.wire.history import Drift
+
+    show_list(call(server, token, Page[Drift], "GET", "/api/v1/drift", query), print_drifts, "results", as_json)
+
+
+@history_app.command()
+def noise(
+    project: ProjectOption = None,
+    branch: Branch = None,
+    suite: Suite = None,
+    config: Config = None,
+    program: Programs = None,
+    benchmark: Benchmarks = None,
+    axis: Axes = None,
+    device: Devices = None,
+    change: Annotated[float, typer.Option(help="The change to be shown, as a fraction.")] = 0.02,
+    limit: Limit = 100,
+    as_json: JsonOption = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Rank the states that are too noisy to show a change, and say why."""
+    query = _query(locals())
+    from benchyard.cli.history_reports import print_noise
+    from benchyard.wire.history import NoiseReport
+
+    show(call(server, token, NoiseReport, "GET", "/api/v1/noise", query), print_noise, as_json)
+
+
+@history_app.command()
+def exclude(
+    run_id: RunId,
+    reason: Annotated[str, typer.Option(help="Kept with the run.")] = "excluded",
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Take a bad run out of every history and baseline."""
+    from benchyard.wire.runs import Exclusion
+
+    with connect(server, token) as connection:
+        connection.request("PUT", f"/api/v1/runs/{segment(run_id)}/exclusion", json=Exclusion(reason=reason))
+    say(f"Excluded {run_id}.")
+
+
+@history_app.command()
+def include(run_id: RunId, server: ServerOption = None, token: TokenOption = None) -> None:
+    """Bring an excluded run back."""
+    with connect(server, token) as connection:
+        connection.request("DELETE", f"/api/v1/runs/{segment(run_id)}/exclusion")
+    say(f"Brought {run_id} back.")
+
+
+Renamed = tuple[str, str] | None
+
+
+@history_app.command()
+def join(
+    project: ProjectOption = None,
+    suite: Suite = None,
+    program: Annotated[Renamed, typer.Option(metavar="OLD NEW", help="The same name twice narrows the join.")] = None,
+    benchmark: Annotated[Renamed, typer.Option(metavar="OLD NEW", help="Likewise.")] = None,
+    axis: Annotated[Many, typer.Option(metavar="OLD=NEW", help="A renamed axis; repeats.")] = None,
+    value: Annotated[Many, typer.Option(metavar="OLD=NEW", help="A renamed text value of an axis; repeats.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the series.")] = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Continue the history of renamed series under their new names."""
+    from benchyard.units import counted
+    from benchyard.wire.history import Join, JoinRequest
+
+    request = JoinRequest.model_validate(
+        {
+            "project": project or "default",
+            "suite": suite,
+            "program": program and {"old": program[0], "new": program[1]},
+            "benchmark": benchmark and {"old": benchmark[0], "new": benchmark[1]},
+            "axes": [_rename(text) for text in axis or ()],
+            "values": [_rename(text) for text in value or ()],
+            "dry_run": dry_run,
+        }
+    )
+    made = call(server, token, Join, "POST", "/api/v1/joins", body=request)
+    what = f"{counted(made.series, 'state')}: {made.description}"
+    say(f"Would join {what}." if dry_run else f"Joined {what}. To undo it: benchyard history unjoin {made.id}")
+
+
+def _rename(text: str) -> dict[str, str]:
+    old, equals, new = text.partition("=")
+    if not equals:
+        raise InvalidInputError(f"The rename {text!r} should look like OLD=NEW.")
+    return {"old": old, "new": new}
+
+
+@history_app.command()
+def joins(
+    project: ProjectOption = None, as_json: JsonOption = False, server: ServerOption = None, token: TokenOption = None
+) -> None:
+    """List the joins."""
+    from benchyard.cli.history_reports import print_joins
+    from benchyard.wire.common import Page
+    from benchyard.wire.history import Join
+
+    with connect(server, token) as connection:
+        found = list(connection.items(Page[Join], "/api/v1/joins", {"project": project}))
+    show_list(Page[Join](items=found), print_joins, "joins", as_json)
+
+
+@history_app.command()
+def unjoin(
+    join_id: Annotated[str, typer.Argument(metavar="JOIN")], server: ServerOption = None, token: TokenOption = None
+) -> None:
+    """Part the series of a join again."""
+    with connect(server, token) as connection:
+        connection.request("DELETE", f"/api/v1/joins/{segment(join_id)}", attempts=1)
+    say(f"Undid {join_id}.")
+
+
+@history_app.command()
+def settings(
+    project: ProjectOption = None,
+    branch: Annotated[
+        Many, typer.Option(help="A glob of further branches with findings; repeats. Replaces all.")
+    ] = None,
+    recent_days: Annotated[int | None, typer.Option(help="Older commits bring no message and no job.")] = None,
+    investigate: Annotated[bool | None, typer.Option(help="Confirm and bisect each new regression.")] = None,
+    daily_gpu_seconds: Annotated[int | None, typer.Option(help="What those jobs may use in a UTC day.")] = None,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Print a project's settings for findings, after changing those that are given."""
+    from benchyard.wire.history import HistorySettings
+
+    given = {
+        "branches": None if branch is None else [glob for glob in branch if glob],
+        "recent_days": recent_days,
+        "investigate": investigate,
+        "daily_gpu_seconds": daily_gpu_seconds,
+    }
+    wanted = HistorySettings.model_validate({name: value for name, value in given.items() if value is not None})
+    method, body = ("PATCH", wanted) if wanted.model_fields_set else ("GET", None)
+    found = call(server, token, HistorySettings, method, "/api/v1/history/settings", {"project": project}, body)
+    print(found.model_dump_json(indent=2))

@@ -3,7 +3,7 @@
 import re
 
 from benchyard.units import MISSING, percent, percent_interval, quantity
-from benchyard.wire.comparisons import VERDICTS, ComparedState, Comparison, Measurement, Verdict
+from benchyard.wire.comparisons import VERDICTS, ComparedState, Comparison, Difference, Measurement, Verdict
 from benchyard.wire.runs import RunCrash
 
 QUIET_VERDICTS: tuple[Verdict, ...] = ("same", "not_run")
@@ -40,11 +40,11 @@ def gate_line(comparison: Comparison) -> str:
 
 def remarks(comparison: Comparison) -> list[str]:
     """What to know before trusting the verdicts."""
-    differences = (
-        f"The {difference.name} differs: {', '.join(difference.ref)} against {', '.join(difference.cmp)}."
-        for difference in comparison.differences
-    )
-    return [*map(crash_line, comparison.crashes), *comparison.notes, *differences]
+    return [*map(crash_line, comparison.crashes), *comparison.notes, *map(difference_line, comparison.differences)]
+
+
+def difference_line(difference: Difference) -> str:
+    return f"The {difference.name} differs: {', '.join(difference.ref)} against {', '.join(difference.cmp)}."
 
 
 def crash_line(crash: RunCrash) -> str:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, StringConstraints, model_validator
 
 from benchyard.wire.common import Name, ProjectName, Submitted
+from benchyard.wire.comparisons import Comparison
 
 TargetKind = Literal["webhook", "slack", "github"]
 EventName = Literal["finding.opened", "finding.culprit", "finding.resolved", "pull_request.compared"]
@@ -66,6 +67,8 @@ class NewTarget(Submitted):
             raise ValueError(f"a webhook needs a `secret` of at least {_SHORTEST_SECRET} bytes to sign with")
         if self.kind == "github" and not (self.secret and self.repository):
             raise ValueError("GitHub needs a `repository`, and a token as `secret`")
+        if self.kind == "github" and set(self.events or ()) - {"pull_request.compared"}:
+            raise ValueError("GitHub takes only the event `pull_request.compared`")
         return self
 
 
@@ -90,10 +93,24 @@ class Delivery(BaseModel):
     target_name: str
     kind: TargetKind
     event: str
-    subject: str = Field(description="A finding's id, or a pull request's number.")
+    subject: str = Field(description="A finding's id, a pull request's number, or a status's commit.")
     status: DeliveryStatus
     attempts: int
     error: str | None = Field(description="Why the last attempt failed.")
     created_at: datetime
     next_attempt_at: datetime | None
     delivered_at: datetime | None
+
+
+class PullRequestReport(BaseModel):
+    """One commit of a pull request against its baseline: a comparison for each compare job, and one for the rest."""
+
+    project: str
+    pull_request: str
+    commit: str
+    passed: bool
+    comparisons: list[Comparison]
+
+    @property
+    def gravest(self) -> Comparison:
+        return min(self.comparisons, key=lambda one: (one.gate.passed, -one.summary.regression))

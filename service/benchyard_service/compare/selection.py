@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import ABSENT, SideTables
 from benchyard.stats.arrays import Flags, Indices
+from benchyard.units import short as short
 from benchyard_service.database import in_batches
 from benchyard_service.projects.lineage import Point
 from benchyard_service.runs.loading import load_tables
@@ -45,11 +46,6 @@ class JobSides(NamedTuple):
     cmp: Sequence[RunRow]
     """Both in the order of their rounds."""
     looks: int
-
-
-def short(point: str) -> str:
-    """A full commit hash cut to a length that people read."""
-    return point[:10] if len(point) >= 32 else point
 
 
 def runs_along(

@@ -7,7 +7,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import Catalog
-from benchyard_service.compare.selection import short
+from benchyard.units import short
 from benchyard_service.history.events import note_event, set_status
 from benchyard_service.history.survey import Survey
 from benchyard_service.history.tables import ChangeRow, FindingRow, InvestigationRow

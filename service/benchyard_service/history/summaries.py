@@ -10,11 +10,10 @@ from sqlalchemy.orm import Session
 from benchyard.comparison.overview import describe_group, range_in_percent
 from benchyard.comparison.tables import Series
 from benchyard.stats.grouping import explain
-from benchyard.units import counted
+from benchyard.units import counted, short
 from benchyard.wire.comparisons import Difference
 from benchyard.wire.findings import FindingGroup
 from benchyard.wire.history import Direction
-from benchyard_service.compare.selection import short
 from benchyard_service.history.events import set_status
 from benchyard_service.history.tables import ChangeRow, FindingRow
 from benchyard_service.history.timeline import Line, SeriesBook, visits_at

@@ -1,0 +1,147 @@
+"""`benchyard notify`."""
+
+import base64
+import secrets
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from benchyard.cli.calls import Many, call, connect, group, segment, show_list
+from benchyard.cli.options import JsonOption, ProjectOption, ServerOption, TokenOption
+from benchyard.cli.output import print_table, say
+from benchyard.errors import BenchyardError
+
+if TYPE_CHECKING:
+    from benchyard.wire.notifications import Delivery, Target
+
+app = group("list")
+TargetId = Annotated[str, typer.Argument(metavar="TARGET")]
+_POLL_SECONDS, _MOST_POLLS = 0.5, 180
+
+
+@app.command()
+def add(
+    kind: Annotated[Literal["webhook", "slack", "github"], typer.Argument()],
+    project: ProjectOption = None,
+    url: Annotated[
+        str | None,
+        typer.Option(envvar="BENCHYARD_TARGET_URL", show_envvar=True, help="The webhook, or GitHub Enterprise's API."),
+    ] = None,
+    secret: Annotated[
+        str | None,
+        typer.Option(
+            envvar="BENCHYARD_TARGET_SECRET",
+            show_envvar=True,
+            help="A GitHub token, or a webhook's signing key, which is made for you if left out.",
+        ),
+    ] = None,
+    repository: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="For GitHub.")] = None,
+    name: Annotated[str | None, typer.Option(help="An existing name changes that target.")] = None,
+    event: Annotated[Many, typer.Option(help="What it is told; repeats.")] = None,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Send a project's messages to a webhook, to Slack or to GitHub. Takes the admin role."""
+    from benchyard.wire.notifications import SECRET_PREFIX, NewTarget, Target
+
+    made = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+    key = secret or (made if kind == "webhook" else None)
+    where = {"project": project or "default", "kind": kind, "url": url, "secret": key, "repository": repository}
+    new = NewTarget.model_validate(where | {"name": name, "events": event})
+    target = call(server, token, Target, "POST", "/api/v1/targets", body=new)
+    say(f"{target.name} will be told of {', '.join(target.events)}. To try it: benchyard notify test {target.id}")
+    if key == made:
+        say(f"Its signing key, which is not shown again: {key}")
+
+
+@app.command("list")
+def list_targets(
+    project: ProjectOption = None, as_json: JsonOption = False, server: ServerOption = None, token: TokenOption = None
+) -> None:
+    """List the targets. The default."""
+    from benchyard.wire.common import Page
+    from benchyard.wire.notifications import Target
+
+    with connect(server, token) as connection:
+        found = list(connection.items(Page[Target], "/api/v1/targets", {"project": project}))
+    show_list(Page[Target](items=found), _print_targets, "targets", as_json)
+
+
+@app.command()
+def remove(target_id: TargetId, server: ServerOption = None, token: TokenOption = None) -> None:
+    """Remove a target and its deliveries."""
+    with connect(server, token) as connection:
+        connection.request("DELETE", f"/api/v1/targets/{segment(target_id)}", attempts=1)
+    say(f"Removed {target_id}.")
+
+
+@app.command("test")
+def send_test(target_id: TargetId, server: ServerOption = None, token: TokenOption = None) -> None:
+    """Send a test message, and wait for the outcome."""
+    from benchyard.wire.notifications import Delivery
+
+    delivery = call(server, token, Delivery, "POST", f"/api/v1/targets/{segment(target_id)}/test")
+    for _ in range(_MOST_POLLS):
+        time.sleep(_POLL_SECONDS)
+        delivery = call(server, token, Delivery, "GET", f"/api/v1/deliveries/{delivery.id}")
+        if delivery.error:
+            raise BenchyardError(delivery.error)
+        if delivery.status == "delivered":
+            say(f"{delivery.target_name} took the test.")
+            return
+    raise BenchyardError(f"The message {delivery.id} still waits in the outbox, perhaps for a rate limit.")
+
+
+@app.command()
+def deliveries(
+    project: ProjectOption = None,
+    status: Annotated[str | None, typer.Option(help="pending, delivered or failed.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 30,
+    as_json: JsonOption = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """List messages, newest first, with why any failed."""
+    from benchyard.wire.common import Page
+    from benchyard.wire.notifications import Delivery
+
+    query = {"project": project, "status": status, "limit": limit}
+    page = call(server, token, Page[Delivery], "GET", "/api/v1/deliveries", query)
+    show_list(page, _print_deliveries, "messages", as_json)
+
+
+@app.command()
+def retry(
+    delivery_id: Annotated[str, typer.Argument(metavar="MESSAGE")],
+    server: ServerOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Try a failed message again."""
+    with connect(server, token) as connection:
+        connection.request("POST", f"/api/v1/deliveries/{segment(delivery_id)}/retry")
+    say(f"{delivery_id} is back in the outbox.")
+
+
+def _print_targets(targets: Sequence["Target"]) -> None:
+    rows = [[t.id, t.project, t.name, t.kind, t.repository or t.host, ", ".join(t.events)] for t in targets]
+    print_table(["Target", "Project", "Name", "Kind", "Where", "Events"], rows)
+
+
+def _print_deliveries(found: Sequence["Delivery"]) -> None:
+    rows = [
+        [
+            d.id,
+            f"{d.created_at:%Y-%m-%d %H:%M}",
+            d.target_name,
+            d.event,
+            d.subject,
+            d.status,
+            str(d.attempts),
+            d.error or "",
+        ]
+        for d in found
+    ]
+    styles = ["red" if delivery.status == "failed" else None for delivery in found]
+    print_table(["Message", "Queued", "Target", "Event", "About", "Status", "Tries", "Error"], rows, styles)

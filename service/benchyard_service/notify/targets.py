@@ -1,0 +1,71 @@
+"""Adds, lists and removes the places that messages go to."""
+
+import itertools
+from urllib.parse import urlsplit
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from benchyard.errors import ConflictError, NotFoundError
+from benchyard.wire.common import Page
+from benchyard.wire.notifications import GITHUB_API, EventName, NewTarget, Target
+from benchyard_service.access.permissions import Access
+from benchyard_service.notify.tables import TargetRow
+from benchyard_service.paging import PageRequest
+from benchyard_service.projects.store import lock_project
+from benchyard_service.schema import new_id, now
+from benchyard_service.settings import Settings
+
+
+def save_target(session: Session, access: Access, new: NewTarget, base_url: str) -> TargetRow:
+    """Giving an existing name again changes that target, and keeps its undelivered messages."""
+    project = access.project_to_write(session, new.project)
+    lock_project(session, project.id)
+    known = {row.name: row for row in session.scalars(select(TargetRow).filter_by(project_id=project.id))}
+    unused = (name for n in itertools.count(1) if (name := new.kind if n == 1 else f"{new.kind}-{n}") not in known)
+    name = new.name or next(unused)
+    target = known.get(name) or TargetRow(public_id=new_id("w"), project=project, kind=new.kind, name=name)
+    if target.kind != new.kind:
+        raise ConflictError(f"The target {name!r} is of the kind {target.kind}. Remove it, or choose another name.")
+    target.url, target.secret, target.repository = new.url or GITHUB_API, new.secret, new.repository
+    target.events = sorted(set(new.events or ["pull_request.compared" if new.kind == "github" else "finding.opened"]))
+    target.base_url, target.created_by, target.created_at = base_url, access.name, now()
+    target.not_before = target.not_before or now()
+    session.add(target)
+    return target
+
+
+def managed_by(access: Access) -> list[ColumnElement[bool]]:
+    """Targets are a project's private business, even where anyone may read its results."""
+    return [] if access.spans_all_projects else [TargetRow.project_id == access.project_id]
+
+
+def find_target(session: Session, access: Access, target_id: str) -> TargetRow:
+    target = session.scalar(select(TargetRow).where(TargetRow.public_id == target_id, *managed_by(access)))
+    if target is None:
+        raise NotFoundError(f"There is no target {target_id!r}.")
+    return target
+
+
+def list_targets(session: Session, access: Access, project: str | None, paging: PageRequest) -> Page[Target]:
+    query = select(TargetRow).where(TargetRow.id > (paging.after or 0), *managed_by(access))
+    if project:
+        query = query.filter_by(project_id=access.project(session, project).id)
+    rows = session.scalars(query.order_by(TargetRow.id).limit(paging.limit + 1)).all()
+    return paging.page(rows, lambda target: target.id, describe_target)
+
+
+def describe_target(target: TargetRow) -> Target:
+    fields = {
+        name: getattr(target, name) for name in ("kind", "name", "repository", "events", "created_by", "created_at")
+    }
+    return Target(id=target.public_id, project=target.project.name, host=urlsplit(target.url).hostname or "", **fields)
+
+
+def subscribers(session: Session, project_id: int, event: EventName) -> list[TargetRow]:
+    targets = session.scalars(select(TargetRow).filter_by(project_id=project_id).order_by(TargetRow.id))
+    return [target for target in targets if event in target.events]
+
+
+def link_base(settings: Settings, target: TargetRow) -> str:
+    return (settings.public_url or target.base_url).rstrip("/")
