@@ -6,7 +6,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 from sqlalchemy import select
 
+from benchyard.errors import UnavailableError
 from benchyard_service.feature import Db
+from benchyard_service.migrate import VERSION_TABLE, revisions
 
 router = APIRouter(tags=["operation"])
 
@@ -17,7 +19,9 @@ class Health(BaseModel):
 
 @router.get("/healthz")
 def check_health(database: Db) -> Health:
-    """200 when the database answers, else 503. Needs no token."""
+    """200 when the database answers and has this release's schema, else 503. Needs no token."""
     with database.reading() as session:
-        session.execute(select(1))
+        revision = session.scalar(select(VERSION_TABLE.c.version_num))
+    if revision != revisions()[-1]:
+        raise UnavailableError("Another release of Benchyard has migrated the database. Upgrade this server.")
     return Health()

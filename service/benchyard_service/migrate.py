@@ -8,10 +8,12 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, column, table
 
 from benchyard.errors import BenchyardError
 from benchyard_service.database import Database
+
+VERSION_TABLE = table("alembic_version", column("version_num"))
 
 
 def alembic_config(connection: Connection | None = None) -> Config:

@@ -11,6 +11,7 @@ from benchyard_service.admin.checking import schema_faults
 from benchyard_service.admin.deleting import delete_runs
 from benchyard_service.migrate import revisions, upgrade
 from benchyard_service.schema import Base
+from tests.support.api import problem
 from tests.support.operation import administer, all_rows, connected, run_body
 from tests.support.postgres import new_database
 from tests.support.servers import app_in_process, run_command
@@ -81,6 +82,7 @@ def test_a_database_from_a_newer_release_is_refused_untouched(api, database_url)
 
     result = run_command("bench-server", "--database", database_url, "--port", 0, timeout=120)
 
+    assert "Upgrade this server" in problem(api.http.get("/healthz"), 503)
     assert result.returncode == 2
     assert "9999_future, which a newer release of Benchyard wrote. Upgrade" in result.stderr
     with pytest.raises(BenchyardError, match="newer release"):

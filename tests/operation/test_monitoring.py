@@ -12,6 +12,7 @@ from tests.support.api import problem
 from tests.support.operation import administer, bearer, connected, metric, new_token, run_body
 from tests.support.postgres import free_port
 from tests.support.servers import BIN, wait_until
+from tests.support.workers import submit
 
 PASSWORD = "s3cr3t-word"
 
@@ -38,9 +39,18 @@ def test_metrics_count_requests_by_route_and_runs_by_project(api):
     assert metric(api, 'benchyard_runs{project="lib"}') == 1
 
 
+def test_metrics_show_the_queue(api):
+    submit(api)
+    api.post(f"/api/v1/jobs/{submit(api)}/cancel")
+    for status in ("queued", "cancelled"):
+        assert metric(api, f'benchyard_jobs{{project="lib",status="{status}"}}') == 1
+    assert metric(api, 'benchyard_oldest_queued_job_seconds{project="lib"}') > 0
+
+
 def test_metrics_show_a_caller_only_what_it_may_read(sqlite_api, sqlite_url):
     for project in ("mine", "hidden", "open"):
         sqlite_api.upload(run_body(), project=project)
+        submit(sqlite_api, project=project)
     scoped, everywhere = new_token(sqlite_url, "read", "--project", "mine"), new_token(sqlite_url, "read")
     problem(sqlite_api.http.get("/metrics"), 401)
     with connected(sqlite_url) as connection:

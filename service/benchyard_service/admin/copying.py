@@ -9,10 +9,10 @@ from sqlalchemy import Connection, LargeBinary, Table, Text, cast, column, selec
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
 from benchyard.errors import ConflictError, InvalidInputError
-from benchyard_service.admin.layout import VERSION_TABLE, continue_ids_after, json_columns, last_id, tables_at
+from benchyard_service.admin.layout import continue_ids_after, json_columns, last_id, tables_at
 from benchyard_service.admin.records import End, Head, Record, Rows
 from benchyard_service.database import Database
-from benchyard_service.migrate import changing_schema, check_known, revision_of, upgrade
+from benchyard_service.migrate import VERSION_TABLE, changing_schema, check_known, revision_of, upgrade
 from benchyard_service.schema import now
 
 _BATCH_ROWS, _BATCH_ROWS_WITH_BLOBS = 500, 32
@@ -73,13 +73,13 @@ def _drop_unused_schema(database: Database, connection: Connection) -> None:
     names = _quoted(connection, tables)
     _refuse_data(database, connection, tables)
     if database.is_sqlite:
-        for name in (*names[::-1], VERSION_TABLE):
+        for name in (*names[::-1], VERSION_TABLE.name):
             connection.exec_driver_sql(f"DROP TABLE {name}")
     else:
         # A running server may have stored something since.
         connection.exec_driver_sql(f"LOCK TABLE {', '.join(names)}")
         _refuse_data(database, connection, tables)
-        connection.exec_driver_sql(f"DROP TABLE {', '.join(names)}, {VERSION_TABLE}")
+        connection.exec_driver_sql(f"DROP TABLE {', '.join(names)}, {VERSION_TABLE.name}")
 
 
 def _refuse_data(database: Database, connection: Connection, tables: list[Table]) -> None:

@@ -3,10 +3,9 @@
 from sqlalchemy import JSON, Connection, DateTime, MetaData, Table, column, create_engine, func, inspect, select, table
 from sqlalchemy.schema import sort_tables_and_constraints
 
-from benchyard_service.migrate import upgrade
+from benchyard_service.migrate import VERSION_TABLE, upgrade
 from benchyard_service.schema import UtcDateTime
 
-VERSION_TABLE = "alembic_version"
 _SQLITE_COUNTERS = table("sqlite_sequence", column("name"), column("seq"))
 
 
@@ -29,7 +28,7 @@ def _table_names(revision: str) -> list[str]:
         upgrade(scratch, revision)
         names = inspect(scratch).get_table_names()
     engine.dispose()
-    return [name for name in names if name != VERSION_TABLE]
+    return [name for name in names if name != VERSION_TABLE.name]
 
 
 def json_columns(source: Table) -> set[str]:

@@ -9,13 +9,18 @@ from sqlalchemy.orm import Session
 
 from benchyard_service.access.permissions import Access
 from benchyard_service.database import Database
+from benchyard_service.jobs.fleet import visible_workers
+from benchyard_service.jobs.tables import JobRow, WorkerRow
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.tables import RunRow
+from benchyard_service.schema import now
 
 
 def read_gauges(database: Database, access: Access) -> Iterator[GaugeMetricFamily]:
     with database.reading() as session:
         yield from _runs(session, access)
+        yield from _jobs(session, access)
+        yield _workers(session, access)
         if access.spans_all_projects:
             yield GaugeMetricFamily("benchyard_database_bytes", "The database's size.", _size(database, session))
 
@@ -28,6 +33,24 @@ def _runs(session: Session, access: Access) -> Iterator[GaugeMetricFamily]:
         runs.add_metric([project], count)
         newest.add_metric([project], when.timestamp())
     yield from (runs, newest)
+
+
+def _jobs(session: Session, access: Access) -> Iterator[GaugeMetricFamily]:
+    jobs = GaugeMetricFamily("benchyard_jobs", "Jobs by status.", labels=["project", "status"])
+    waited = GaugeMetricFamily("benchyard_oldest_queued_job_seconds", "Since it was submitted.", labels=["project"])
+    query = select(ProjectRow.name, JobRow.status, func.count(), func.min(JobRow.created_at))
+    query = query.join_from(JobRow, ProjectRow).where(access.may_read(ProjectRow.id))
+    for project, status, count, oldest in session.execute(query.group_by(ProjectRow.name, JobRow.status)):
+        jobs.add_metric([project, status], count)
+        if status == "queued":
+            waited.add_metric([project], (now() - oldest).total_seconds())
+    yield from (jobs, waited)
+
+
+def _workers(session: Session, access: Access) -> GaugeMetricFamily:
+    online = visible_workers(access).where(WorkerRow.online_until > now()).subquery()
+    count = session.scalars(select(func.count()).select_from(online)).one()
+    return GaugeMetricFamily("benchyard_workers_online", "Workers whose heartbeat is current.", count)
 
 
 def _size(database: Database, session: Session) -> int:
