@@ -3,7 +3,6 @@
 import itertools
 import os
 import signal
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,34 +13,38 @@ import pytest
 
 from benchyard.connection import Connection
 from tests.support.api import problem
-from tests.support.operation import administer, assert_runs_are_whole, metric, read_to_end, run_body, start_upload
+from tests.support.operation import (
+    administer,
+    assert_runs_are_whole,
+    metric,
+    read_to_end,
+    run_body,
+    runs_being_stored,
+    start_upload,
+)
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.servers import wait_until
+from tests.support.workers import is_running
 
-WRITING = "SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid) WHERE a.datname = current_database()"
 
-
-def is_storing_a_run(database):
-    if database.startswith("postgresql"):
-        with psycopg.connect(database) as probe:
-            return probe.execute(
-                f"{WRITING} AND relation = 'states'::regclass AND mode = 'RowExclusiveLock'"
-            ).fetchone()[0]
-    with closing(sqlite3.connect(database, timeout=0)) as probe:
-        try:
-            probe.executescript("BEGIN IMMEDIATE; ROLLBACK")
-        except sqlite3.OperationalError:
-            return True
-    return False
+def descendants(ancestor):
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            parents[int(path.parent.name)] = int(path.read_text().rpartition(")")[2].split()[1])
+    found = [ancestor]
+    for pid in found:
+        found += [child for child, parent in parents.items() if parent == pid]
+    return found[1:]
 
 
 def freeze_while_storing(server):
     def caught():
-        server.process.send_signal(signal.SIGSTOP)
+        os.killpg(server.process.pid, signal.SIGSTOP)
         os.waitpid(server.process.pid, os.WUNTRACED)
-        if is_storing_a_run(server.database):
+        if runs_being_stored(server.database):
             return True
-        server.process.send_signal(signal.SIGCONT)
+        os.killpg(server.process.pid, signal.SIGCONT)
         return False
 
     wait_until(caught, "an upload's transaction")
@@ -64,14 +67,15 @@ def test_kill_during_uploads_loses_no_acknowledged_run_and_leaves_nothing(start_
         try:
             wait_until(lambda: len(acknowledged) >= 2, "the first uploads")
             freeze_while_storing(server)
+            children = descendants(server.process.pid)
         finally:
             server.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(server.process.pid, signal.SIGCONT)
         for uploader in uploaders:
             uploader.result()
 
-    # The server led a process group of its own, which is gone only if no child is left.
-    with pytest.raises(ProcessLookupError):
-        os.killpg(server.process.pid, 0)
+    wait_until(lambda: not any(map(is_running, children)), "the server's children to end")
     server.start()
     assert list(scratch.iterdir()) == []
     assert len(acknowledged) < len(tried)
@@ -107,7 +111,7 @@ def test_uploads_outlast_a_crash_of_postgres(start_server):
         with closing(psycopg.connect(postgres.url())) as blocker:
             blocker.execute("LOCK TABLE samples")
             uploads = [pool.submit(upload_patiently, number) for number in range(3)]
-            wait_until(lambda: is_storing_a_run(postgres.url()), "an upload's transaction")
+            wait_until(lambda: runs_being_stored(postgres.url()), "an upload's transaction")
             postgres.stop("immediate")
 
         for answer in (server.api.http.get("/healthz"), server.api.post_run(run_body(), label="n=refused")):

@@ -3,10 +3,12 @@
 import io
 import re
 import socket
+import sqlite3
 import tarfile
 from contextlib import closing, contextmanager
 from functools import cache
 
+import psycopg
 from sqlalchemy import select
 from typer.testing import CliRunner
 
@@ -14,6 +16,11 @@ from benchyard_service.cli import app
 from benchyard_service.database import Database
 from benchyard_service.schema import Base
 from tests.support.api import files_in, h100_run, tar_of
+
+_WRITING_STATES = """
+    SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE datname = current_database() AND relation = 'states'::regclass AND mode = 'RowExclusiveLock'
+"""
 
 
 def administer(database, *arguments):
@@ -57,14 +64,27 @@ def sample_files(tar):
         return sorted(archive.extractfile(member).read() for member in archive if member.name.endswith(".bin"))
 
 
-def assert_runs_are_whole(api, database, acknowledged):
+def assert_runs_are_whole(api, database, acknowledged, project=None):
     """Every acknowledged run is listed, and every listed run has all that `run_body()` held."""
-    listed = [run["id"] for run in api.get("/api/v1/runs", limit=1000)["items"]]
+    listed = [run["id"] for run in api.get("/api/v1/runs", project=project, limit=1000)["items"]]
     assert set(acknowledged) <= set(listed)
     for run_id in listed:
         assert sample_files(api.http.get(f"/api/v1/runs/{run_id}/export").content) == sample_files(run_body())
     assert "no fault" in administer(database, "check")
     return listed
+
+
+def runs_being_stored(database):
+    """How many uploads are inside their transactions."""
+    if database.startswith("postgresql"):
+        with psycopg.connect(database) as probe:
+            return probe.execute(_WRITING_STATES).fetchone()[0]
+    with closing(sqlite3.connect(database, timeout=0)) as probe:
+        try:
+            probe.executescript("BEGIN IMMEDIATE; ROLLBACK")
+        except sqlite3.OperationalError:
+            return 1
+    return 0
 
 
 def start_request(server, sent):

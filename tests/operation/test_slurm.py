@@ -1,0 +1,58 @@
+"""The batch script on a real one-node Slurm. NVML and the benchmark are stand-ins."""
+
+import os
+import subprocess
+
+from tests.support.deployment import DEPLOY, needs, output_of, slurm
+from tests.support.operation import bearer, new_token
+from tests.support.servers import BIN, wait_until
+from tests.support.workers import Host, finished, is_running, job_of, runs_of, submit
+
+SCRIPT = DEPLOY / "slurm/worker.sbatch"
+
+
+@needs("munged", "slurmctld", "slurmd", "sbatch")
+def test_a_batch_job_measures_on_its_own_card_hands_back_when_signalled_and_ends_when_done(server, tmp_path):
+    api = server.api
+    (tmp_path / "benchyard").mkdir()
+    (tmp_path / "benchyard/token").write_text(new_token(server.database, "worker") + "\n")
+    api.http.headers.update(bearer(new_token(server.database, "admin")))
+    with Host(tmp_path / "host", server.url) as host, slurm() as env:
+        env |= host.env | {"PATH": f"{BIN}:{env['PATH']}", "XDG_CONFIG_HOME": str(tmp_path)}
+        host.set_cards({"uuid": "GPU-aaaa"}, {"uuid": "GPU-bbbb"})
+        worker = (SCRIPT, "--config", host.folder / "worker.toml", "--server", server.url)
+
+        def sbatch(*arguments):
+            return output_of("sbatch", "--parsable", *arguments, env=env, cwd=tmp_path).strip()
+
+        def reaches(state, batch_job):
+            def shown():
+                return output_of("scontrol", "show", "job", batch_job, env=env)
+
+            wait_until(lambda: f"JobState={state}" in shown() or "JobState=FAILED" in shown(), state)
+            assert f"JobState={state}" in shown(), (tmp_path / f"slurm-{batch_job}.out").read_text()
+
+        reaches("RUNNING", sbatch("--gres=gpu:1", "--wrap", "sleep 600"))
+        job = submit(api)
+        host.hold()
+        first = sbatch(*worker)
+        call = host.wait_for_call(1)
+        assert call["env"]["CUDA_VISIBLE_DEVICES"] == "GPU-bbbb"
+
+        # What the script's --signal line sends ahead of the time limit.
+        output_of("scancel", "--batch", "--signal=TERM", first, env=env)
+        reaches("COMPLETED", first)
+        assert job_of(api, job)["status"] == "queued"
+        assert not is_running(call["pid"])
+
+        host.release()
+        reaches("COMPLETED", sbatch(*worker))
+        assert finished(api, job)["status"] == "succeeded"
+        assert [run["gpu_uuid"] for run in runs_of(api)] == ["GPU-bbbb"]
+
+
+@needs("bash")
+def test_the_script_takes_no_card_that_it_was_not_given():
+    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    result = subprocess.run(["bash", SCRIPT], env=env, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr.split(".")[0]) == (2, "Slurm gave this job no GPU")
