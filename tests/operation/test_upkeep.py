@@ -28,8 +28,8 @@ from tests.support.recordings import recorded, recorded_files
 from tests.support.servers import run_command
 
 DAMAGE = {
-    "samples cannot be read": update(SamplesRow).where(SamplesRow.position == 3).values(times=b"\x01noise"),
-    "lost their samples": delete(SamplesRow).where(SamplesRow.position == 3),
+    "samples cannot be read": update(SamplesRow).values(content=b"\x91\x92\xc4\x06\x01noise\xc0"),
+    "lost their samples": update(SamplesRow).values(content=b"\x91\x92\xc4\x00\xc0"),
     "documents cannot be read": update(DocumentRow).values(content=b"noise"),
     "document .* is missing": delete(DocumentRow),
     "list of files is missing": delete(RunDetailRow),

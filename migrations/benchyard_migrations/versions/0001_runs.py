@@ -188,6 +188,7 @@ def upgrade() -> None:
         sa.Column("status", sa.SmallInteger(), nullable=False),
         sa.Column("note", sa.Text(), nullable=True),
         sa.Column("other_summaries", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("came_with_samples", sa.Boolean(), nullable=False),
         sa.Column("sample_digest", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("samples", sa.Double(), nullable=True),
         sa.Column("walltime", sa.Double(), nullable=True),
@@ -228,8 +229,7 @@ def upgrade() -> None:
         "samples",
         sa.Column("run_id", KEY, nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
-        sa.Column("times", sa.LargeBinary(), nullable=True),
-        sa.Column("frequencies", sa.LargeBinary(), nullable=True),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
             ["run_id", "position"],
             ["states.run_id", "states.position"],

@@ -12,8 +12,9 @@ from sqlalchemy.orm import Session
 from benchyard.errors import BenchyardError
 from benchyard_service.database import Database
 from benchyard_service.projects.tables import CommitRow
-from benchyard_service.runs.blobs import expand_document, expand_samples
+from benchyard_service.runs.blobs import expand_document
 from benchyard_service.runs.loading import SERIES_COLUMN
+from benchyard_service.runs.samples import read_samples
 from benchyard_service.runs.states import columns_of_states
 from benchyard_service.runs.tables import (
     ColumnRow,
@@ -21,13 +22,12 @@ from benchyard_service.runs.tables import (
     RunDetailRow,
     RunLabelRow,
     RunRow,
-    SamplesRow,
     SeriesRow,
     StateRow,
 )
 from benchyard_service.schema import Base
 
-_UNREADABLE = (zstandard.ZstdError, ValueError, KeyError, TypeError, BenchyardError)
+_UNREADABLE = (zstandard.ZstdError, ValueError, LookupError, TypeError, BenchyardError)
 _KEPT_TWICE = ("status", "level", "median", "mean", "samples")
 """Columns that are compared with the rows of `states`, from which they can be worked out again."""
 
@@ -118,14 +118,8 @@ def _states(session: Session, run: RunRow) -> Iterator[str]:
 
 
 def _samples(session: Session, run: RunRow) -> Iterator[str]:
-    query = select(SamplesRow.position, SamplesRow.times, SamplesRow.frequencies).where(SamplesRow.run_id == run.id)
-    present = set()
-    with session.connection().execute(query.execution_options(yield_per=200)) as rows:
-        for position, times, frequencies in rows:
-            present.add(position)
-            expand_samples(times or b"")
-            expand_samples(frequencies or b"")
-    digested = select(StateRow.position).where(StateRow.run_id == run.id, StateRow.sample_digest.is_not(None))
+    present = {position for position, _ in read_samples(session, run.id, range(run.states))}
+    expected = select(StateRow.position).where(StateRow.run_id == run.id, StateRow.came_with_samples)
     # Pruning takes all of a run's samples.
-    if present and (lost := set(session.scalars(digested)) - present):
+    if present and (lost := set(session.scalars(expected)) - present):
         yield f"{len(lost)} of its states have lost their samples"

@@ -10,8 +10,6 @@ from benchyard_service.access.permissions import SERVER
 from benchyard_service.database import Database
 from benchyard_service.runs.tables import RunRow, SamplesRow
 
-_BYTES = func.coalesce(func.length(SamplesRow.times), 0) + func.coalesce(func.length(SamplesRow.frequencies), 0)
-
 
 class Pruned(NamedTuple):
     project: str
@@ -31,7 +29,7 @@ def prune_samples(
         runs = [(run.id, run.project.name) for run in session.scalars(query.execution_options(yield_per=1000))]
     for run_id, name in runs:
         with database.reading() if dry_run else database.writing() as session:
-            size = session.scalar(select(func.sum(_BYTES)).where(SamplesRow.run_id == run_id))
+            size = session.scalar(select(func.sum(func.length(SamplesRow.content))).where(SamplesRow.run_id == run_id))
             if not dry_run:
                 session.connection().execute(delete(SamplesRow).where(SamplesRow.run_id == run_id))
         yield Pruned(name, size or 0)

@@ -14,8 +14,9 @@ from benchyard.nvbench.sidecars import FOLDER_SUFFIXES, stays_inside
 from benchyard.nvbench.tags import FREQUENCIES_HINT, TIMES_HINT
 from benchyard.wire.uploads import MANIFEST_NAME, Manifest
 from benchyard_service.database import Database
-from benchyard_service.runs.blobs import expand_document, expand_samples
-from benchyard_service.runs.tables import DocumentRow, RunDetailRow, RunRow, SamplesRow, StateRow
+from benchyard_service.runs.blobs import expand_document
+from benchyard_service.runs.samples import read_samples
+from benchyard_service.runs.tables import DocumentRow, RunDetailRow, RunRow, StateRow
 
 
 def export_tar(database: Database, run: RunRow) -> Iterator[bytes]:
@@ -51,25 +52,23 @@ def _file_members(
     session: Session, run: RunRow, index: int, path: str, positions: range, taken: set[str]
 ) -> dict[str, bytes]:
     text = expand_document(session.get_one(DocumentRow, (run.id, index)).content)
-    stored = session.execute(
-        select(StateRow.benchmark_index, StateRow.state_index, SamplesRow.times, SamplesRow.frequencies)
-        .join(SamplesRow)
-        .where(StateRow.run_id == run.id, StateRow.position.between(positions.start, positions.stop - 1))
-        .order_by(StateRow.position)
-    ).all()
+    in_file = (StateRow.run_id == run.id, StateRow.position.between(positions.start, positions.stop - 1))
+    query = select(StateRow.position, StateRow.benchmark_index, StateRow.state_index).where(*in_file)
+    places = {position: (benchmark, state) for position, benchmark, state in session.execute(query)}
+    stored = [(*places[position], samples) for position, samples in read_samples(session, run.id, positions)]
     document = msgspec.json.decode(text) if stored else None
     sidecars: dict[str, bytes] = {}
     renamed = False
-    for benchmark_index, state_index, *blobs in stored:
-        for hint, blob in zip((TIMES_HINT, FREQUENCIES_HINT), blobs, strict=True):
-            named = _filename_field(document, benchmark_index, state_index, hint) if blob is not None else None
-            if named is None or blob is None:
+    for benchmark_index, state_index, samples in stored:
+        for hint, floats in zip((TIMES_HINT, FREQUENCIES_HINT), samples, strict=True):
+            named = _filename_field(document, benchmark_index, state_index, hint) if floats is not None else None
+            if named is None or floats is None:
                 continue
             for name in _names_for(str(named["value"]), path, hint):
                 target = posixpath.join(posixpath.dirname(path), name)
                 if target not in taken and target not in sidecars:
                     renamed |= name != named["value"]
-                    named["value"], sidecars[target] = name, expand_samples(blob)
+                    named["value"], sidecars[target] = name, floats
                     break
     return {path: msgspec.json.format(msgspec.json.encode(document)) + b"\n" if renamed else text} | sidecars
 

@@ -20,12 +20,14 @@ from benchyard.stats.evidence import Floats
 from benchyard.wire.uploads import UploadFields
 from benchyard_service.runs.blobs import Compressor
 from benchyard_service.runs.bodies import unpack_body
+from benchyard_service.runs.samples import pack_samples
 
 
 class PackedFile(NamedTuple):
     document: bytes
     standard: Floats
-    samples: list[tuple[bytes | None, bytes | None]]
+    has_samples: list[bool]
+    sample_rows: dict[int, bytes]
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ def prepare_run(body: IO[bytes], fields: UploadFields, limits: Limits) -> Iterat
     with tempfile.TemporaryFile() as bulk:
 
         def set_aside(results: Results, samples: list[StateSamples]) -> None:
-            blobs = [(compress.samples(times), compress.samples(frequencies)) for times, frequencies in samples]
-            pickle.dump(PackedFile(compress.document(results.text), results.standard, blobs), bulk)
+            has_samples, rows = [any(state) for state in samples], pack_samples(samples, compress)
+            pickle.dump(PackedFile(compress.document(results.text), results.standard, has_samples, rows), bulk)
 
         with FileSet() as files:
             unpack_body(body, Unpacker(files, limits))

@@ -19,8 +19,9 @@ from benchyard.wire.comparisons import StateFilter
 from benchyard.wire.runs import State, StateDetail, StatusName, Summary, state_id
 from benchyard_service.access.permissions import Access
 from benchyard_service.paging import PageRequest
-from benchyard_service.runs.blobs import expand_document, expand_samples
+from benchyard_service.runs.blobs import expand_document
 from benchyard_service.runs.describing import find_run
+from benchyard_service.runs.samples import read_samples
 from benchyard_service.runs.series import load_catalog
 from benchyard_service.runs.tables import DocumentRow, RunDetailRow, RunRow, SamplesRow, SeriesRow, StateRow
 
@@ -67,8 +68,8 @@ def describe_state_in_full(session: Session, run: RunRow, position: int) -> Stat
 
 def load_samples(session: Session, run: RunRow, position: int) -> tuple[bytes, bytes]:
     """The times and the frequencies as little-endian float32; empty where there are none."""
-    row = session.get(SamplesRow, (run.id, position))
-    return (expand_samples(row.times or b""), expand_samples(row.frequencies or b"")) if row else (b"", b"")
+    times, frequencies = dict(read_samples(session, run.id, range(position, position + 1))).get(position, (None, None))
+    return times or b"", frequencies or b""
 
 
 def columns_of_states(states: Sequence[Any], *, cpu_only: bool) -> Columns:
@@ -82,7 +83,7 @@ def columns_of_states(states: Sequence[Any], *, cpu_only: bool) -> Columns:
 
 
 def _states() -> Select[StateRow, SeriesRow, bool]:
-    has_samples = exists().where(SamplesRow.run_id == StateRow.run_id, SamplesRow.position == StateRow.position)
+    has_samples = StateRow.came_with_samples & exists().where(SamplesRow.run_id == StateRow.run_id)
     return select(StateRow, SeriesRow, has_samples).join(SeriesRow, SeriesRow.id == StateRow.series_id)
 
 

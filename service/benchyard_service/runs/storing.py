@@ -142,8 +142,8 @@ def _state_rows(run: RunRow, prepared: PreparedRun, series: Indices) -> Iterator
         span = slice(position, position + len(states))
         digests = np.column_stack([content.columns[name][span] for name in SAMPLE_COLUMNS]).tolist()
         standards = np.where(np.isnan(packed.standard), None, packed.standard).tolist()  # type: ignore[call-overload]
-        for state, number, standard, digest, (times, frequencies) in zip(
-            states, series[span].tolist(), standards, digests, packed.samples, strict=True
+        for state, number, standard, digest, has_samples in zip(
+            states, series[span].tolist(), standards, digests, packed.has_samples, strict=True
         ):
             row = {
                 "run_id": run_id,
@@ -156,11 +156,12 @@ def _state_rows(run: RunRow, prepared: PreparedRun, series: Indices) -> Iterator
                 "status": int(state.status),
                 "note": state.note,
                 "other_summaries": state.other_summaries or None,
+                "came_with_samples": has_samples,
                 "sample_digest": {n: v for n, v in zip(SAMPLE_COLUMNS, digest, strict=True) if math.isfinite(v)}
                 or None,
             }
             row.update(zip(FIELDS, standard, strict=True))
             yield StateRow, row
-            if times is not None or frequencies is not None:
-                yield SamplesRow, {"run_id": run_id, "position": position, "times": times, "frequencies": frequencies}
             position += 1
+        for first, samples in packed.sample_rows.items():
+            yield SamplesRow, {"run_id": run_id, "position": span.start + first, "content": samples}

@@ -174,6 +174,7 @@ class StateRow(Base):
     status: Mapped[int] = mapped_column(SmallInteger)
     note: Mapped[str | None]
     other_summaries: Mapped[list[Any] | None]
+    came_with_samples: Mapped[bool]
     sample_digest: Mapped[dict[str, Any] | None]
     """What verdicts need from the samples; it outlives them when they are pruned."""
 
@@ -183,7 +184,7 @@ for _field in FIELDS:
 
 
 class SamplesRow(Base):
-    """In the encoding of `runs.blobs`."""
+    """Those of the state at `position` and of some after it: a MessagePack list of `[times, frequencies]` blobs."""
 
     __tablename__ = "samples"
     __table_args__ = (
@@ -192,5 +193,4 @@ class SamplesRow(Base):
 
     run_id: Mapped[int] = mapped_column(Key, primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
-    times: Mapped[bytes | None]
-    frequencies: Mapped[bytes | None]
+    content: Mapped[bytes]
