@@ -5,7 +5,7 @@ import timeit
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import product
+from itertools import permutations, product
 from random import Random
 
 import numpy as np
@@ -134,6 +134,17 @@ def rival(cards: list[Card], draws: int) -> Iterator[str]:
         ours.add_verdicts(judge(trial.evidence).verdict[: len(verdicts)], truth)
     yield theirs.row(PROGRAM.name)
     yield ours.row("method=auto on the same states")
+
+
+def reruns(card: Card) -> Iterator[str]:
+    """Every ordered pair of a card's runs, alone and with the other runs as their history."""
+    runs = card.recordings
+    pairs = [Trial(card, [ref], [cmp], []) for ref, cmp in permutations(runs, 2)]
+    yield f"{len(runs)} runs of {len(card.benchmarks)} states"
+    yield score(pairs).row(SINGLE)
+    if len(runs) > 2:
+        informed = (replace(one, history=[run for run in runs if run not in one.ref + one.cmp]) for one in pairs)
+        yield score(informed).row("with the other runs as history")
 
 
 PARTS: dict[str, Callable[[list[Card], int], Iterator[str]]] = {
