@@ -46,8 +46,8 @@ def play_job(card: Card, versions: tuple[int, int], first: int, max_rounds: int 
 
 
 def play_bisection(card: Card, versions: tuple[int, int], ends: PlayedJob, random: Random) -> list[str]:
-    """For each benchmark that the job found slower, how a commit at either level is placed: right, wrong or unsure."""
-    slower, outcomes = np.array(ends.judgement.verdict) == "regression", []
+    """How a commit at either level is placed, by each benchmark that is slower and that the job found so."""
+    slower, outcomes = (np.array(ends.judgement.verdict) == "regression") & (card.truth(*versions).change > 0), []
     for benchmark in np.unique(card.layout.benchmark[slower]):
         guides = slower & (card.layout.benchmark == benchmark)
         for version, expected in zip(versions, ("good", "bad"), strict=True):

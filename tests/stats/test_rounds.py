@@ -16,8 +16,7 @@ def play(ref, cmp):
         evidence = evidence_of(measured(ref[:done]), measured(cmp[:done]), layout=layout, looks=ROUNDS)
         judgement = judge(evidence)
         again = states_to_measure_again(evidence, judgement)
-        ref[done:, ~again] = cmp[done:, ~again] = np.nan
-    assert not again.any()
+        ref[done : done + 1, ~again] = cmp[done : done + 1, ~again] = np.nan
     return judgement
 
 

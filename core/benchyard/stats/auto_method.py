@@ -12,7 +12,6 @@ from benchyard.stats.expected_noise import WITHIN_BENCHMARK
 from benchyard.stats.judgement import GroupChange, Judgement, SideEstimate
 from benchyard.stats.metrics import Metric
 from benchyard.stats.summary_method import recorded_noise, side_estimate, use_quartiles
-from benchyard.stats.tails import Z_95
 
 _VERDICTS = ("inconclusive", "unknown", "regression", "improvement", "same")
 
@@ -22,9 +21,7 @@ def judge(evidence: Evidence) -> Judgement:
     """Estimate each state's change with a 95% interval, and decide it against `min_change` and `same_margin`."""
     contrast = contrast_sides(evidence)
     decision = decide(evidence, contrast)
-    difference, metric = contrast.difference, evidence.metric
-    # Heavy tails matter far out, for alarms. At 95% the floors of the expected noise already allow for them.
-    reach = Z_95 * contrast.error
+    difference, reach, metric = contrast.difference, contrast.reach, evidence.metric
     worse = (difference < 0) == metric.more_is_better
     verdict = np.select(
         [np.isnan(difference), decision.changed & worse, decision.changed, decision.same], range(1, len(_VERDICTS))

@@ -11,8 +11,6 @@ from benchyard.stats.conditions import STALLED, Conditions, Side, assess_conditi
 from benchyard.stats.evidence import Evidence, Floats, Layout, Runs
 from benchyard.stats.expected_noise import FLOOR, WITHIN_BENCHMARK, Expectation, expect_noise
 from benchyard.stats.learned_noise import (
-    PRIOR_FREEDOM,
-    PRIOR_RUNS,
     Noise,
     Stretches,
     follow_series,
@@ -21,6 +19,7 @@ from benchyard.stats.learned_noise import (
 )
 from benchyard.stats.process_shift import predict_scores
 from benchyard.stats.readings import read_alike
+from benchyard.stats.tails import Z_95
 
 MOST_POOLED = 12
 """Older runs teach the noise, but stay out of the baseline, since levels creep."""
@@ -59,6 +58,12 @@ class Contrast:
         return np.sqrt(self.sampling + self.conditions.variance)
 
     @property
+    def reach(self) -> Floats:
+        """Half the 95% interval. The floor is there for rare flukes, which matter for alarms, so here half counts."""
+        from_floor = FLOOR**2 * self.noise.prior_share / self.noise.variance
+        return Z_95 * np.sqrt(self.sampling * (1 - (1 - 0.5**2) * from_floor) + self.conditions.variance)
+
+    @property
     def runs(self) -> Indices:
         """Of the side that has fewer."""
         return np.minimum(arrays.count(self.ref), arrays.count(self.cmp))
@@ -94,10 +99,7 @@ def contrast_sides(evidence: Evidence) -> Contrast:
         expected=expected,
         conditions=assess_conditions(evidence, expected, ref_side, cmp_side, base_side),
     )
-    # A job's states were measured in different sets of processes.
-    if evidence.looks == 1:
-        contrast = _allow_for_process(contrast, past, evidence.layout)
-    return _widen_for_unrest(contrast, evidence.layout)
+    return _widen_for_unrest(_allow_for_process(contrast, past, evidence.layout), evidence.layout)
 
 
 def _choose_runs(evidence: Evidence, ref: Floats, cmp: Floats) -> tuple[Side, Side]:
@@ -157,7 +159,7 @@ def _widen_for_unrest(contrast: Contrast, layout: Layout) -> Contrast:
     Code leaves some states alone or moves most of them one way. So only this counts: even the calmest quarter of the
     states moved far, a quarter moved far in each direction, and the states of a benchmark did not move together.
     """
-    untaught = contrast.noise.freedom < PRIOR_FREEDOM + PRIOR_RUNS
+    untaught = contrast.noise.prior_share > 0.5
     difference = np.where(untaught, contrast.difference, np.nan)
     scores = (difference / contrast.error)[~np.isnan(difference)]
     if len(scores) < FEWEST_FOR_UNREST:

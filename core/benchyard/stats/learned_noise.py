@@ -38,6 +38,11 @@ class Noise:
     """Of the logarithm of one run's value."""
     freedom: Floats
 
+    @property
+    def prior_share(self) -> Floats:
+        """The weight of the expectation in `variance`; the rest was observed."""
+        return PRIOR_RUNS / (PRIOR_RUNS + self.freedom - PRIOR_FREEDOM)
+
 
 @dataclass(frozen=True)
 class Stretches:
