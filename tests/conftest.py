@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.api import ProjectApi
 from tests.support.postgres import Postgres, find_binaries, new_database
 from tests.support.servers import ServerProcess, app_in_process
+from tests.support.workers import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -113,3 +114,16 @@ def start_server():
 @pytest.fixture
 def server(start_server, sqlite_url):
     return start_server(sqlite_url)
+
+
+@pytest.fixture(scope="session")
+def fleet_server(tmp_path_factory):
+    with ServerProcess(str(tmp_path_factory.mktemp("fleet") / "benchyard.db")) as running:
+        yield running
+
+
+@pytest.fixture
+def site(fleet_server, tmp_path):
+    """A made-up host for real workers, with its own project on a shared server."""
+    with Site(tmp_path / "host", fleet_server) as host:
+        yield host

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 from benchyard.wire.jobs import FINISHED
 from tests.support.recordings import recorded
-from tests.support.servers import BIN, wait_until
+from tests.support.servers import BIN, run_command, wait_until
 
 STAND_INS = Path(__file__).parent / "stand_ins"
 STAND_IN = [sys.executable, "-S", str(STAND_INS / "program.py")]
@@ -43,7 +44,9 @@ class Repo:
 
     def commit(self, *benchmarks, **files):
         for name, content in ({"suite.json": json.dumps(benchmarks or [SCAN, SORT])} | files).items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
             (self.folder / name).write_text(content)
+            (self.folder / name).chmod(0o755)
         self.git("add", ".")
         # The random subject keeps equal commits of one second apart.
         self.git("commit", "-q", "--allow-empty", "-m", f"Change {os.urandom(4).hex()}")
@@ -71,13 +74,14 @@ class WorkerProcess(subprocess.Popen):
 class Host:
     """A folder with a worker's file, spool, cache and locks, and the state of the stand-ins."""
 
-    def __init__(self, folder, url):
-        self.folder, self.url, self._workers = folder, url, []
-        folder.mkdir()
+    def __init__(self, folder, url, project="lib"):
+        self.folder, self.url, self.project, self._workers = folder, url, project, []
+        (folder / "tmp").mkdir(parents=True)
         self.spool = folder / "spool"
         self.env = {
             "STAND_IN_STATE": str(folder),
             "STAND_IN_RECORDING": str(recorded("cubpy.json")),
+            "TMPDIR": str(folder / "tmp"),
             "PYTHONPATH": str(STAND_INS / "nvml"),
         }
         self.describe(SCAN, SORT)
@@ -97,7 +101,7 @@ class Host:
     def configure(self, settings=None, **suite):
         top = {"spool_dir": "spool", "cache_dir": "cache", "lock_dir": "locks"} | (settings or {})
         kind = {} if {"script", "module", "programs"} & suite.keys() else {"command": STAND_IN}
-        lines = [*toml_lines(top), "[suites.kernels]", *toml_lines({"project": "lib"} | kind | suite)]
+        lines = [*toml_lines(top), "[suites.kernels]", *toml_lines({"project": self.project} | kind | suite)]
         (self.folder / "worker.toml").write_text("\n".join(lines))
 
     def repo(self, settings=None, **suite):
@@ -109,6 +113,17 @@ class Host:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(0o755)
+
+    @staticmethod
+    def programs(*names):
+        """Files that make executables in `bin` of each name; one reads `NAME.json` where that exists."""
+        call = shlex.join(STAND_IN)
+        return {f"bin/{name}": f'#!/bin/sh\nSTAND_IN_NAME={name} exec {call} "$@"\n' for name in names}
+
+    def install_programs(self, *names):
+        for name, text in self.programs(*names).items():
+            self.script(name, text)
+        self.configure(programs="bin/*")
 
     def set_cards(self, *cards):
         (self.folder / "cards.new").write_text(json.dumps(cards))
@@ -137,11 +152,11 @@ class Host:
     def spooled(self):
         return sorted(self.spool.glob("[0-9]*"))
 
-    def start(self, *flags, env=None, **options):
+    def start(self, *flags, env=None, under=(), **options):
         gpu = [] if "--gpu" in flags else ["--gpu", "none"]
         command = [BIN / "bench-worker", "--config", self.folder / "worker.toml", "--server", self.url, *gpu, *flags]
         log = self.folder / f"worker-{len(self._workers)}.log"
-        self._workers.append(WorkerProcess(command, log, env=os.environ | self.env | (env or {}), **options))
+        self._workers.append(WorkerProcess([*under, *command], log, env=os.environ | self.env | (env or {}), **options))
         return self._workers[-1]
 
     def once(self, *flags, status=0, **options):
@@ -149,6 +164,32 @@ class Host:
 
     def drain(self, *flags, **options):
         return self.start("--jobs-only", "--drain", *flags, **options).ends()
+
+
+class Site(Host):
+    """A host with a project of its own on a server that tests may share."""
+
+    def __init__(self, folder, server, project=None):
+        super().__init__(folder, server.url, project or f"lib-{os.urandom(4).hex()}")
+        self.api = server.api
+
+    def submit(self, kind="run", **fields):
+        return submit(self.api, kind, project=self.project, **fields)
+
+    def carry_out(self, kind="run", **fields):
+        job = self.submit(kind, **fields)
+        self.drain()
+        return finished(self.api, job)
+
+    def runs(self):
+        return [self.api.get(f"/api/v1/runs/{run['id']}") for run in runs_of(self.api, self.project)]
+
+    def measured(self, run):
+        states = (state for state in self.api.states(run["id"]) if state["status"] == "measured")
+        return [(state["benchmark"], *state["axes"].values()) for state in states]
+
+    def client(self, *arguments, **options):
+        return run_command("benchyard", *arguments, env={"BENCHYARD_URL": self.url, "COLUMNS": "250"}, **options)
 
 
 def submit(api, kind="run", **fields):

@@ -46,6 +46,7 @@ def work(
     once: Annotated[bool, typer.Option("--once", help="Exit after the first run.")] = False,
     jobs_only: Annotated[bool, typer.Option("--jobs-only", help="Make no first run.")] = False,
     drain: Annotated[bool, typer.Option("--drain", help="Exit when no unfinished job fits.")] = False,
+    adopt_spool: Annotated[bool, typer.Option("--adopt-spool", help="Also send runs made for other servers.")] = False,
     list_suites: Annotated[bool, typer.Option("--list", help="Show the suites and exit.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show all that programs and builds print.")] = False,
 ) -> None:
@@ -67,12 +68,12 @@ def work(
     with Connection(server or settings.server, token, attempts=2) as connection, terminal.bars:
         workshop = Workshop(settings, suites, cards, connection, terminal)
         _stop_on_signals(workshop.stop)
+        _flush_spool(workshop, for_any_server=adopt_spool)
         status = _run(workshop, None if jobs_only else scope, once=once, drain=drain)
     raise typer.Exit(status)
 
 
 def _run(workshop: Workshop, scope: Scope | None, *, once: bool, drain: bool) -> int:
-    _flush_spool(workshop)
     errors = [] if scope is None else run_now(workshop, scope)
     for error in errors:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
@@ -85,14 +86,16 @@ def _run(workshop: Workshop, scope: Scope | None, *, once: bool, drain: bool) ->
     finally:
         if not once or workshop.stop.reason:
             _flush_spool(workshop)
+    if workshop.stop.reason:
+        workshop.terminal.say(f"Stopped, since {workshop.stop.reason}.")
     if workshop.stop.reason == _CTRL_C or (once and workshop.stop.reason):
         return _INTERRUPTED
     return ERROR if errors or workshop.spool.holds_runs_in_memory else 0
 
 
-def _flush_spool(workshop: Workshop) -> None:
+def _flush_spool(workshop: Workshop, *, for_any_server: bool = False) -> None:
     try:
-        workshop.spool.flush()
+        workshop.flush_spool(for_any_server=for_any_server)
     except BenchyardError as error:
         where = "" if isinstance(error, UnavailableError) else f" The server said: {error}"
         workshop.terminal.say(f"Runs are still waiting in {workshop.spool.folder}.{where}")

@@ -19,7 +19,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from benchyard.connection import Connection
-from benchyard.errors import BenchyardError, InvalidInputError, TooLargeError
+from benchyard.errors import BenchyardError, InvalidInputError, TooLargeError, UnauthorizedError, UnavailableError
 from benchyard.wire.uploads import UploadFields, UploadReceipt
 
 _ENTRY, _ARCHIVE, _REFUSED, _PARTIAL = "entry.json", "run.tar.zst", "refused", ".partial"
@@ -46,6 +46,7 @@ class SpooledRun:
 class Spool:
     def __init__(self, folder: Path, connection: Connection, say: Callable[[str], None]) -> None:
         self.folder = folder
+        self.server = connection.url
         self._connection = connection
         self._say = say
         self._unwritten: dict[str, SpooledRun] = {}
@@ -56,9 +57,9 @@ class Spool:
     def holds_runs_in_memory(self) -> bool:
         return bool(self._unwritten)
 
-    def add(self, fields: UploadFields, archive: bytes) -> SpooledRun:
+    def add(self, entry: Entry, archive: bytes) -> SpooledRun:
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
-        run = SpooledRun(name, Entry(server=self._connection.url, fields=fields), archive)
+        run = SpooledRun(name, entry, archive)
         try:
             self._write(run)
         except OSError as error:
@@ -80,7 +81,7 @@ class Spool:
             shutil.rmtree(self.folder / run.name, ignore_errors=True)
             return receipt
 
-    def flush(self, older_than: float = 0) -> None:
+    def flush(self, older_than: float = 0, *, for_any_server: bool = False) -> None:
         """Send what waits for this server, oldest first. Raises the first error that left a run waiting."""
         for run in list(self._unwritten.values()):
             with suppress(OSError):
@@ -89,14 +90,14 @@ class Spool:
         first_error = None
         for name in sorted({*self._unwritten, *self._names_on_disk(older_than)}):
             try:
-                if waiting := self._unwritten.get(name) or self._read(name):
+                if waiting := self._unwritten.get(name) or self._read(name, for_any_server):
                     self._say(f"Uploaded a run from the spool: {self.send(waiting).url}")
             except RefusedError as error:
                 self._say(str(error))
+            except (UnavailableError, UnauthorizedError):
+                raise
             except BenchyardError as error:
-                if error.status != 403:
-                    raise
-                # Another worker's run, for a project that this token may not write to, must not block the rest.
+                # One run, such as another worker's for a project that this token lacks, must not block the rest.
                 first_error = first_error or error
         if first_error:
             raise first_error
@@ -125,13 +126,13 @@ class Spool:
                     shutil.rmtree(path)
         return names
 
-    def _read(self, name: str) -> SpooledRun | None:
+    def _read(self, name: str, for_any_server: bool) -> SpooledRun | None:
         folder = self.folder / name
         try:
             entry = Entry.model_validate_json((folder / _ENTRY).read_bytes())
-            if entry.server == self._connection.url:
+            if for_any_server or entry.server == self.server:
                 return SpooledRun(name, entry, (folder / _ARCHIVE).read_bytes())
-            why = f"it is for the server {entry.server}"
+            why = f"it is for the server {entry.server}; --adopt-spool sends it to this one"
         except FileNotFoundError:
             return None
         except (OSError, ValidationError):

@@ -11,6 +11,7 @@ from benchyard.errors import BenchyardError
 from benchyard.wire.jobs import Card
 from benchyard.wire.uploads import Ancestry
 from benchyard_worker.host.locks import HostLocks
+from benchyard_worker.measuring.scratch import rescue_abandoned
 from benchyard_worker.measuring.station import Station, Subject
 from benchyard_worker.settings import Settings
 from benchyard_worker.sources.builds import Builds
@@ -55,6 +56,10 @@ class Workshop:
 
     def prefix(self, station: Station) -> str:
         return f"GPU {station.card.index}: " if len(self.stations) > 1 else ""
+
+    def flush_spool(self, older_than: float = 0, *, for_any_server: bool = False) -> None:
+        rescue_abandoned(self.spool)
+        self.spool.flush(older_than, for_any_server=for_any_server)
 
     def mirror(self, suite: Suite) -> Mirror:
         return Mirror(self.settings.cache_dir, suite)

@@ -85,7 +85,13 @@ def plan_compare(situation: Situation) -> Plan:
     if duel.evaluation is None:
         return Plan(duel.failure())
     counts: Counter[str] = Counter(duel.evaluation.verdicts)
-    outcome: JobOutcome = next((verdict for verdict in _GRAVEST_FIRST if counts[verdict]), "inconclusive")
+    # What failed or has no usable time was not shown to be the same.
+    weighed = counts + Counter(inconclusive=counts["failed"] + counts["unknown"])
+    outcome: JobOutcome = next((verdict for verdict in _GRAVEST_FIRST if weighed[verdict]), "inconclusive")
     tally = ", ".join(f"{count} {verdict.replace('_', ' ')}" for verdict, count in sorted(counts.items()))
-    cut_short = f" The last round was cut short: {duel.problem}" if duel.problem else ""
-    return Plan(End(outcome, f"After {counted(len(duel.rounds), 'round')}: {tally}.{cut_short}"))
+    message = f"After {counted(len(duel.rounds), 'round')}: {tally}."
+    if duel.problem:
+        # Alarms that could not be measured again are still unconfirmed, and must not read as a pass.
+        stands = outcome if outcome == "regression" else None
+        return Plan(End(stands, f"{message} The last round was cut short: {duel.problem}"))
+    return Plan(End(outcome, message))

@@ -10,7 +10,7 @@ from benchyard.errors import ConflictError, NotFoundError
 from benchyard.wire.jobs import FINISHED, JobRequest, JobStatus
 from benchyard_service.access.permissions import Access
 from benchyard_service.jobs.matching import with_needs
-from benchyard_service.jobs.tables import JobRow
+from benchyard_service.jobs.tables import JobRow, StepRow
 from benchyard_service.projects.store import lock_project
 from benchyard_service.schema import new_id, now
 
@@ -112,9 +112,15 @@ def close_split_jobs(session: Session) -> None:
         shards = shards_of(session, job)
         if lost := next((one for one in shards if one.status != "succeeded"), None):
             finish(job, "failed", f"Its shard {lost.public_id} ended as {lost.status}: {lost.message}")
+        elif not _has_runs(session, [job, *shards]):
+            finish(job, "failed", "No state of the suite matches the benchmarks and axis values asked for.")
         else:
             job.outcome = "measured"
             finish(job, "succeeded", f"Measured in {len(shards) + 1} shards.")
+
+
+def _has_runs(session: Session, jobs: list[JobRow]) -> bool:
+    return any(session.scalars(select(StepRow.runs).where(StepRow.job_id.in_([job.id for job in jobs]))).all())
 
 
 def gpu_seconds_since(session: Session, project_id: int, since: datetime, submitted_by: str | None = None) -> float:

@@ -15,8 +15,7 @@ from benchyard_service.jobs.tables import JobRow
 def share_out(session: Session, job: JobRow, programs: list[str]) -> None:
     job.programs = programs
     request = job.request
-    # Few programs may hold the benchmarks asked for, and which is unknown until they are listed.
-    if job.parent_id or request.benchmarks or request.axes:
+    if job.parent_id:
         return
     helpers = [slot for slot in free_slots(session, job) if slot.card.model == job.device]
     count = min(len(helpers) + 1, len(programs))
@@ -49,7 +48,8 @@ def plan_run(situation: Situation) -> Plan:
         title = f"Measuring {counted(len(left), 'program')}"
         return Plan(Measure(title, "measure", [Turn(commit=job.cmp_commit)], [] if is_whole else left))
     runs = runs_of(situation.session, steps)
-    if problem and not runs:
+    # A share whose programs are done without a run had none of the states asked for. The other shares may.
+    if problem and not runs and (left or not done):
         return Plan(End(None, problem))
     message = f"Measured {counted(sum(run.states for run in runs), 'state')}."
     if any(run.failed or run.incomplete for run in runs):

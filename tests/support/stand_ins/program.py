@@ -17,12 +17,13 @@ import time
 from pathlib import Path
 
 STATE = Path(os.environ["STAND_IN_STATE"])
+NAME = os.environ.get("STAND_IN_NAME", "suite")
 RECORDING = Path(os.environ["STAND_IN_RECORDING"])
 
 
 def log_call(arguments):
     call = {"arguments": arguments, "folder": str(Path.cwd()), "pid": os.getpid(), "env": dict(os.environ)}
-    call |= {"program": Path(sys.argv[0]).name, "cpus": sorted(os.sched_getaffinity(0)), "python": sys.executable}
+    call |= {"program": NAME, "cpus": sorted(os.sched_getaffinity(0)), "python": sys.executable}
     with (STATE / "calls").open("a") as log:
         print(json.dumps(call), file=log)
 
@@ -126,7 +127,7 @@ def run(benchmarks, arguments):
             {"name": one["name"], "index": index, "axes": [listed_axis(*axis) for axis in one.get("axes", {}).items()]}
             for index, one in enumerate(benchmarks)
         ]
-        print(json.dumps({"benchmarks": listed}, indent=2))
+        print(json.dumps({"benchmarks": listed}))
         return
     wait_while_held()
     measure(select(benchmarks, arguments), Path(arguments[arguments.index("--jsonbin") + 1]))
@@ -136,7 +137,8 @@ def main(arguments):
     if inside := next((word for word in arguments if word.startswith("--nvbench=")), None):
         print('*** host program {"version": 1} ***')
         arguments = shlex.split(inside.removeprefix("--nvbench="))
-    run(json.loads(Path("suite.json").read_text()), arguments)
+    description = Path(f"{NAME}.json" if Path(f"{NAME}.json").exists() else "suite.json")
+    run(json.loads(description.read_text()), arguments)
 
 
 if __name__ == "__main__":

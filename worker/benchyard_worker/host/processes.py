@@ -15,7 +15,9 @@ from benchyard_worker.task import POLL_SECONDS, Stop
 
 _GRACE_SECONDS = 3.0
 _TAIL_LINES = 30
-_LONGEST_LINE = 4000
+_TAIL_LINE_LENGTH = 4000
+# A whole listing of benchmarks may come as one line.
+_LONGEST_LINE = 16 << 20
 
 # Blocks on a pipe from the worker, which closes however the worker dies, then kills the child's process group.
 _GUARD = ["/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"']
@@ -55,7 +57,7 @@ def supervise(
         if on_start:
             on_start(child.pid)
         for line in _lines(child, deadline, stop):
-            tail.append(line)
+            tail.append(line[:_TAIL_LINE_LENGTH])
             on_line(line)
         status = child.poll()
     return Ending(status, _describe(status, command.timeout), "\n".join(tail).strip())
@@ -125,8 +127,9 @@ def _chunks(child: subprocess.Popen[bytes], deadline: float, stop: Stop) -> Iter
     pipe, is_open = select.poll(), True
     pipe.register(child.stdout, select.POLLIN)
     while time.monotonic() < deadline:
-        stop.check()
-        has_ended = child.poll() is not None
+        # A child that has ended is heard out even after a stop, since its results are finished.
+        if not (has_ended := child.poll() is not None):
+            stop.check()
         if is_open and pipe.poll(0 if has_ended else POLL_SECONDS * 1000):
             chunk = os.read(child.stdout.fileno(), 1 << 20)
             is_open = bool(chunk)

@@ -3,7 +3,7 @@
 import traceback
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from benchyard.errors import BenchyardError, ConflictError, InvalidInputError
 from benchyard.wire.fleet import Assignment, Preparation, Resignation, Step, StepResult, Turn
@@ -11,7 +11,7 @@ from benchyard.wire.uploads import Origin
 from benchyard_worker.jobs.api import QueueApi, patiently
 from benchyard_worker.jobs.lease import Lease
 from benchyard_worker.measuring.selection import Selection
-from benchyard_worker.measuring.station import NoResultsError, Order, Station, Subject
+from benchyard_worker.measuring.station import NoResultsError, NothingMatchesError, Order, Station, Subject
 from benchyard_worker.sources.builds import BuildError
 from benchyard_worker.spool import RefusedError, SpooledRun
 from benchyard_worker.suites.programs import find_programs
@@ -22,6 +22,11 @@ from benchyard_worker.workshop import Wanted, Workshop
 # The most that a killed worker can cost a long run job, beyond the program that it was in.
 _SHARD_SECONDS = 300.0
 _LONGEST_MESSAGE = 6000
+
+
+class Build(NamedTuple):
+    commit: str | None
+    programs: tuple[str, ...]
 
 
 class Attempt:
@@ -38,7 +43,7 @@ class Attempt:
         )
         self._cmp: str | None = None
         self._names: dict[str | None, str | None] = {}
-        self._subjects: dict[str | None, tuple[Subject, ExitStack]] = {}
+        self._subjects: dict[Build, tuple[Subject, ExitStack]] = {}
         self._seconds_reported = station.seconds_used
 
     def run(self) -> None:
@@ -85,24 +90,31 @@ class Attempt:
             if ref:
                 path = mirror.path_between(ref, cmp) if request.kind == "bisect" else []
                 return Preparation(ref_commit=ref, cmp_commit=cmp, path=path)
-        programs = find_programs(self._suite, self._subject(cmp).folder, request.programs)
+        programs = find_programs(
+            self._suite, self._subject(Build(cmp, tuple(request.programs))).folder, request.programs
+        )
         return Preparation(cmp_commit=cmp, programs=[program.name for program in programs])
 
     def _measure(self, step: Step) -> StepResult:
-        self._release(keep={turn.commit for turn in step.turns})
+        builds = {turn.commit: Build(turn.commit, self._programs_to_build(step)) for turn in step.turns}
+        self._release(keep=set(builds))
         spooled: list[SpooledRun] = []
         result = StepResult(number=step.number)
         try:
             # Everything is built first, so that the turns follow each other closely.
             for turn in step.turns:
-                self._subject(turn.commit)
+                self._subject(builds[turn.commit])
             for turn in step.turns:
-                measured = self._station.measure(self._subject(turn.commit), self._order(step, turn), self._task)
+                measured = self._station.measure(
+                    self._subject(builds[turn.commit]), self._order(step, turn), self._task
+                )
                 spooled.append(measured.run)
                 result.programs = measured.programs
         except (BuildError, NoResultsError, InvalidInputError) as error:
             result.problem = _as_message(f"{turn.commit:.10}: {error}" if turn.commit else str(error))
             self._lease.say(result.problem.partition("\n")[0])
+            if isinstance(error, NothingMatchesError):
+                result.programs = step.programs
         self._task.reporter.progress("Uploading")
         result.runs = [patiently(partial(self._workshop.spool.send, run), self._task).id for run in spooled]
         result.gpu_seconds = self._unreported_seconds()
@@ -116,21 +128,29 @@ class Attempt:
         seconds = _SHARD_SECONDS if self._request.kind == "run" else float("inf")
         return Order(Selection(scope, step.targets), origin, seconds)
 
-    def _subject(self, commit: str | None) -> Subject:
-        if commit not in self._subjects:
+    def _programs_to_build(self, step: Step) -> tuple[str, ...]:
+        """A bisection builds each commit anew, and of a large suite needs only the programs that changed."""
+        if self._request.kind == "bisect" and step.targets and (self._suite.programs or self._suite.script):
+            return tuple(sorted({target.program for target in step.targets}))
+        return tuple(self._request.programs)
+
+    def _subject(self, build: Build) -> Subject:
+        if build not in self._subjects:
+            commit = build.commit
             if commit:
                 # A step's commits come from the server, which has no say in what this host builds.
                 self._workshop.mirror(self._suite).resolve(commit)
             proposal = self._request.pull_request if commit == self._cmp else None
-            wanted = Wanted(self._suite, self._request.programs, commit, self._names.get(commit), proposal)
+            wanted = Wanted(self._suite, build.programs, commit, self._names.get(commit), proposal)
             held = ExitStack()
             subject = held.enter_context(self._workshop.prepare(wanted, self._station.card, self._task))
-            self._subjects[commit] = subject, held
-        return self._subjects[commit][0]
+            self._subjects[build] = subject, held
+        return self._subjects[build][0]
 
     def _release(self, keep: set[str | None]) -> None:
-        for commit in self._subjects.keys() - keep:
-            self._subjects.pop(commit)[1].close()
+        """Let the cache evict every other commit's build."""
+        for build in [build for build in self._subjects if build.commit not in keep]:
+            self._subjects.pop(build)[1].close()
 
     def _resign(self, then: Literal["fail", "retry", "requeue"], message: str) -> None:
         message = _as_message(message)

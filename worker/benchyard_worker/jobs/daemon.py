@@ -31,7 +31,7 @@ def take_jobs(workshop: Workshop, *, until_none_fits: bool) -> None:
     done = threading.Event()
     try:
         _repeat(api.register, lambda: api.heartbeat_seconds, done)
-        _repeat(partial(workshop.spool.flush, older_than=_SPOOL_SECONDS), lambda: _SPOOL_SECONDS, done)
+        _repeat(partial(workshop.flush_spool, older_than=_SPOOL_SECONDS), lambda: _SPOOL_SECONDS, done)
         look_for_work(workshop, api)
         if not until_none_fits:
             _repeat(partial(look_for_work, workshop, api), lambda: workshop.settings.watch_interval, done)
@@ -57,7 +57,7 @@ def _repeat(action: Callable[[], None], pause: Callable[[], float], done: thread
     def loop() -> None:
         while not done.wait(pause()):
             # The claim loops meet the same errors, and report them.
-            with suppress(BenchyardError, StoppedError):
+            with suppress(BenchyardError, OSError, StoppedError):
                 action()
 
     threading.Thread(target=loop, daemon=True).start()

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -45,6 +46,15 @@ class ProgramRunner:
     """By program. The caller keeps it for as long as the build stays the same."""
     task: Task
     on_start: Callable[[int], None]
+    _unlistable: set[str] = field(default_factory=set)
+    _hung: str | None = None
+    """The benchmark in one state of which the last process spent most of its time limit."""
+
+    def unknown_filter(self, programs: Sequence[Program]) -> str | None:
+        if self.selection.targets or not self.selection.narrows_programs_inside:
+            return None
+        listing = [benchmark for program in programs for benchmark in self._listing(program)]
+        return None if self._unlistable else self.selection.unknown_filter(listing)
 
     def run(self, program: Program) -> None:
         if not self.selection.narrows_programs_inside:
@@ -69,13 +79,14 @@ class ProgramRunner:
             self._keep(program, result)
 
     def _split_after_crash(self, program: Program, picks: Sequence[Pick], ending: Ending) -> None:
-        crashes_before = len(self.harvest.crashes)
-        picks = picks or self._picks(program)
+        picks, hung = picks or self._picks(program), self._hung
         names = {pick.benchmark for pick in picks}
         if len(names) > 1:
             self.task.reporter.say(f"{program.name} {_problem(ending)}; running its benchmarks one by one.")
-            self._run_each(program, picks)
-        elif len(self.harvest.crashes) == crashes_before:
+            if hung in names:
+                self._record_crash(program, hung, ending)
+            self._run_each(program, [pick for pick in picks if pick.benchmark != hung])
+        elif program.name not in self._unlistable:
             self._record_crash(program, next(iter(names), None), ending)
 
     def _run_each(self, program: Program, picks: Sequence[Pick]) -> None:
@@ -88,20 +99,28 @@ class ProgramRunner:
                 self._record_crash(program, name, ending)
 
     def _picks(self, program: Program) -> list[Pick]:
-        if program.name not in self.listings:
+        return self.selection.picks(program.name, self._listing(program))
+
+    def _listing(self, program: Program) -> list[ListedBenchmark]:
+        if program.name not in self.listings and program.name not in self._unlistable:
             lines: list[str] = []
             ending = self._call(program, [*self.base.argv, "--jsonlist-benches"], lines.append)
             listing = read_listing("\n".join(lines))
             if ending.problem and not listing:
                 self._record_crash(program, None, ending)
-                return []
-            self.listings[program.name] = listing
-        return self.selection.picks(program.name, self.listings[program.name])
+                self._unlistable.add(program.name)
+            else:
+                self.listings[program.name] = listing
+        return self.listings.get(program.name, [])
 
     def _measure(self, program: Program, picks: Sequence[Pick]) -> tuple[ResultFile | None, Ending]:
+        benchmark, began = None, time.monotonic()
+
         def follow(line: str) -> None:
+            nonlocal benchmark, began
             self.task.reporter.output(line)
             if state := _STATE_STARTS.search(line):
+                benchmark, began = state[3].partition(" [")[0].strip(), time.monotonic()
                 done = min(max(int(state[1]) - 1, 0) / int(state[2]), 1.0)
                 self.task.reporter.progress(f"{program.name}: {state[3]}", done)
 
@@ -111,6 +130,7 @@ class ProgramRunner:
         self.task.reporter.progress(program.name)
         selected = [argument for pick in picks for argument in pick.arguments]
         ending = self._call(program, [*self.base.argv, "--jsonbin", str(path), *selected], follow)
+        self._hung = benchmark if ending.status is None and time.monotonic() - began > self.base.timeout / 2 else None
         result = ResultFile.read(path)
         if result is None or not result.benchmarks:
             shutil.rmtree(path.parent)

@@ -5,9 +5,10 @@ job's text ever reaches a command line.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from fnmatch import fnmatchcase
+from itertools import islice, product
 
 from benchyard.wire.common import AxisValue
 from benchyard.wire.fleet import Target
@@ -45,6 +46,18 @@ class Selection:
         benchmarks = sorted({target.benchmark for target in self.targets})
         return Scope(programs=self.programs, benchmarks=benchmarks, axes=self.scope.axes)
 
+    def unknown_filter(self, listing: Sequence[ListedBenchmark]) -> str | None:
+        """A sentence about the first benchmark or axis of the scope that no program lists."""
+        names = dict.fromkeys(benchmark.name for benchmark in listing)
+        for pattern in self.scope.benchmarks:
+            if not any(_is_named(name, pattern) for name in names):
+                return f"No benchmark is named {pattern!r}; there are: {some_of(names)}."
+        axes = dict.fromkeys(axis.name for benchmark in listing for axis in benchmark.axes)
+        for name in self.scope.axes:
+            if name not in axes:
+                return f"No axis is named {name!r}; there are: {some_of(axes)}."
+        return None
+
     def picks(self, program: str, listing: Sequence[ListedBenchmark]) -> list[Pick]:
         return [
             Pick(benchmark.name, _arguments(benchmark, box))
@@ -56,7 +69,15 @@ class Selection:
         if self.targets:
             ours = (target for target in self.targets if (target.program, target.benchmark) == (program, benchmark))
             return [{name: [value] for name, value in target.axes.items()} for target in ours]
-        return [self.scope.axes] if not self.scope.benchmarks or benchmark in self.scope.benchmarks else []
+        return [self.scope.axes] if any(_is_named(benchmark, word) for word in self.scope.benchmarks or ["*"]) else []
+
+
+def some_of(names: Iterable[str]) -> str:
+    return ", ".join(islice(names, 50)) or "none"
+
+
+def _is_named(benchmark: str, pattern: str) -> bool:
+    return benchmark == pattern or fnmatchcase(benchmark, pattern)
 
 
 def _cover(benchmark: ListedBenchmark, filters: Sequence[Mapping[str, Sequence[AxisValue]]]) -> list[Box]:

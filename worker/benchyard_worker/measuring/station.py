@@ -1,39 +1,38 @@
 """One card's measurements: take the card, watch it, run the programs, and put the run in the spool."""
 
-import io
-import shutil
 import socket
-import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from benchyard.errors import BenchyardError, InvalidInputError
-from benchyard.packing import pack_files
 from benchyard.wire.jobs import Card
-from benchyard.wire.uploads import MANIFEST_NAME, Manifest, Origin, Scope, UploadFields
+from benchyard.wire.uploads import Manifest, Origin, Scope, UploadFields
 from benchyard_worker.host import cards
 from benchyard_worker.host.conditions import CardLog, QuietWait
 from benchyard_worker.host.locks import HostLocks
 from benchyard_worker.host.processes import Command
 from benchyard_worker.measuring.listing import ListedBenchmark
-from benchyard_worker.measuring.program_run import Harvest, NotSetUpError, ProgramRunner
-from benchyard_worker.measuring.selection import Selection
-from benchyard_worker.spool import Spool, SpooledRun
+from benchyard_worker.measuring.program_run import Harvest, ProgramRunner
+from benchyard_worker.measuring.scratch import Draft, move_to_spool, save_draft, scratch_folder
+from benchyard_worker.measuring.selection import Selection, some_of
+from benchyard_worker.spool import Entry, Spool, SpooledRun
 from benchyard_worker.suites.definition import Suite
 from benchyard_worker.suites.programs import Program, find_programs
 from benchyard_worker.suites.versions import Versions, find_versions
 from benchyard_worker.task import Task
 
-_LEAST_SCRATCH_BYTES = 32 << 20
-
 
 class NoResultsError(BenchyardError):
     """Every program that was started crashed or hung."""
+
+
+class NothingMatchesError(InvalidInputError):
+    """The programs work, but have no state that was asked for."""
 
 
 @dataclass
@@ -73,18 +72,18 @@ class Station:
         """Whatever was finished is spooled even where the rest is interrupted."""
         programs = find_programs(subject.suite, subject.folder, order.selection.programs)
         subject.versions = subject.versions or find_versions(subject.suite, subject.folder, task.stop)
-        _check_scratch_space()
-        with tempfile.TemporaryDirectory(prefix="benchyard-run-") as scratch:
-            harvest, log = Harvest(Path(scratch)), CardLog(self.card)
+        with scratch_folder(self._spool) as folder:
+            harvest, log = Harvest(folder), CardLog(self.card)
             try:
                 self._run_programs(subject, order, programs, harvest, log, task)
             except BaseException:
                 if harvest.files:
-                    self._store(subject, order, harvest, log, is_complete=False)
+                    move_to_spool(folder, self._draft(subject, order, harvest, log), self._spool)
                 raise
             if not harvest.files:
                 raise _nothing_measured(subject, order.selection, harvest)
-            run = self._store(subject, order, harvest, log, is_complete=len(harvest.finished) == len(programs))
+            draft = self._draft(subject, order, harvest, log, is_complete=len(harvest.finished) == len(programs))
+            run = move_to_spool(folder, draft, self._spool)
         for disturbance in log.disturbances():
             task.reporter.say(f"The run is marked as disturbed. {disturbance}")
         return Measured(run, harvest.finished)
@@ -96,6 +95,22 @@ class Station:
         environment = {"PYTHONUNBUFFERED": "1", **suite.env, **cards.child_environment(self.card)}
         base = Command(suite.options, subject.folder, suite.timeout, environment, self._locks.measuring_cpus)
         runner = ProgramRunner(base, order.selection, harvest, subject.listings, task, log.note_child)
+        with self._occupying(log, task):
+            if mistake := runner.unknown_filter(programs):
+                # A job's other commit or other shards may well have it.
+                if order.origin is None:
+                    raise InvalidInputError(mistake)
+                task.reporter.say(mistake)
+            started = time.monotonic()
+            for program in programs:
+                runner.run(program)
+                if harvest.files:
+                    save_draft(harvest.folder, self._draft(subject, order, harvest, log))
+                    if time.monotonic() - started > order.seconds:
+                        break
+
+    @contextmanager
+    def _occupying(self, log: CardLog, task: Task) -> Iterator[None]:
         with ExitStack() as held:
             if cards.is_gpu(self.card):
                 held.enter_context(self._locks.card(self.card.id, task))
@@ -104,16 +119,13 @@ class Station:
             held.enter_context(log.watching())
             started = time.monotonic()
             try:
-                for program in programs:
-                    runner.run(program)
-                    if harvest.files and time.monotonic() - started > order.seconds:
-                        break
+                yield
             finally:
                 self.seconds_used += time.monotonic() - started
 
-    def _store(
-        self, subject: Subject, order: Order, harvest: Harvest, log: CardLog, *, is_complete: bool
-    ) -> SpooledRun:
+    def _draft(
+        self, subject: Subject, order: Order, harvest: Harvest, log: CardLog, *, is_complete: bool = False
+    ) -> Draft:
         assert subject.versions
         scope = order.selection.recorded_scope
         if scope.programs or not is_complete:
@@ -139,21 +151,7 @@ class Station:
             whole_suite=scope == Scope(),
             **subject.git_fields,
         )
-        return self._spool.add(fields, _archive(harvest, manifest))
-
-
-def _archive(harvest: Harvest, manifest: Manifest) -> bytes:
-    paths = (path for name in harvest.files for path in sorted((harvest.folder / name).parent.rglob("*")))
-    files = {path.relative_to(harvest.folder).as_posix(): path for path in paths if path.is_file()}
-    archive = io.BytesIO()
-    pack_files({MANIFEST_NAME: manifest.model_dump_json().encode(), **files}, archive)
-    return archive.getvalue()
-
-
-def _check_scratch_space() -> None:
-    # On a full disk NVBench leaves a cut-off file, which would be blamed on the commit as a crash.
-    if shutil.disk_usage(folder := tempfile.gettempdir()).free < _LEAST_SCRATCH_BYTES:
-        raise NotSetUpError(f"{folder} has no room for results: free some, or point TMPDIR elsewhere.")
+        return Draft(entry=Entry(server=self._spool.server, fields=fields), manifest=manifest)
 
 
 def _nothing_measured(subject: Subject, selection: Selection, harvest: Harvest) -> BenchyardError:
@@ -162,7 +160,7 @@ def _nothing_measured(subject: Subject, selection: Selection, harvest: Harvest) 
     if not selection.narrows_programs_inside:
         return InvalidInputError(f"The suite {subject.suite.name} has no benchmarks.")
     names = dict.fromkeys(benchmark.name for listing in subject.listings.values() for benchmark in listing)
-    return InvalidInputError(
+    return NothingMatchesError(
         f"No state of the suite {subject.suite.name} matches the benchmarks and axis values asked for. "
-        f"Its benchmarks are: {', '.join(list(names)[:50])}."
+        f"Its benchmarks are: {some_of(names)}."
     )

@@ -41,6 +41,7 @@ class Mirror:
         self.is_local = suite.repo_folder is not None or self.address.startswith("file://")
         self.folder = cache / "repos" / cache_key(self.address)
         self._allowed = suite.allowed_refs
+        self._watched = suite.watch
 
     def fetch(self, task: Task) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -59,6 +60,8 @@ class Mirror:
             remote_head = supervised_git(self.folder, task, "ls-remote", "--symref", "--", self.address, "HEAD")
             if branch := re.search(r"^ref: (refs/heads/\S+)\tHEAD$", remote_head, re.M):
                 run_git(self.folder, "symbolic-ref", "HEAD", branch[1])
+            elif usual := self._usual_branch():
+                run_git(self.folder, "symbolic-ref", "HEAD", _BRANCHES + usual)
 
     def resolve(self, revision: str) -> str:
         sha = gitinfo.resolve(self.folder, revision)
@@ -85,7 +88,8 @@ class Mirror:
         """`named` is what the job called the commit, which settles its branch where several hold it."""
         commit = gitinfo.read_commit(self.folder, sha)
         assert commit
-        default = ask_git(self.folder, "symbolic-ref", "--short", "HEAD")
+        # In someone's working copy HEAD is whichever branch they are on.
+        default = (self.is_local and self._usual_branch()) or ask_git(self.folder, "symbolic-ref", "--short", "HEAD")
         return {
             "commit": sha,
             "parent": commit.parent,
@@ -97,14 +101,18 @@ class Mirror:
 
     def _branch_of(self, sha: str, default: str | None, named: str | None) -> str | None:
         holders = [_short(ref) for ref in self._refs_with(sha) if not ref.startswith(_TAGS)]
-        if default in holders and gitinfo.resolve(self.folder, f"HEAD~{self._first_parents_since(sha)}") == sha:
+        if default in holders and self._is_on_first_parent_line(sha, f"{_BRANCHES}{default}"):
             return default
         # A merged proposal's own commits are no part of the default branch's history.
         others = [name for name in holders if name != default]
-        return named if named in others else next(iter(others), None)
+        return next((name for name in (named, *self._watched, *others) if name in others), None)
 
-    def _first_parents_since(self, sha: str) -> str:
-        return run_git(self.folder, "rev-list", "--first-parent", "--count", "HEAD", f"^{sha}")
+    def _is_on_first_parent_line(self, sha: str, ref: str) -> bool:
+        distance = run_git(self.folder, "rev-list", "--first-parent", "--count", ref, f"^{sha}")
+        return gitinfo.resolve(self.folder, f"{ref}~{distance}") == sha
+
+    def _usual_branch(self) -> str | None:
+        return next((name for name in ("main", "master") if gitinfo.resolve(self.folder, _BRANCHES + name)), None)
 
     def _refs_with(self, sha: str) -> list[str]:
         return run_git(self.folder, "for-each-ref", "--format=%(refname)", f"--contains={sha}").split()
