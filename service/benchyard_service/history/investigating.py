@@ -21,7 +21,7 @@ from benchyard_service.history.settings import history_settings
 from benchyard_service.history.summaries import changes_of
 from benchyard_service.history.tables import FindingRow, HistorySettingsRow, InvestigationRow
 from benchyard_service.jobs import queue
-from benchyard_service.jobs.matching import obstacle, online_slots, why_no_worker_fits
+from benchyard_service.jobs.matching import obstacle, online_slots, why_no_worker_fits, with_needs
 from benchyard_service.jobs.tables import JobRow
 from benchyard_service.projects.lineage import find_point
 from benchyard_service.projects.store import lock_project
@@ -142,10 +142,17 @@ def _request(session: Session, finding: FindingRow, kind: InvestigationKind) -> 
             programs=[group["program"]],
             benchmarks=[group["benchmark"]],
             axes=axes,
-            gpu_model=gpu_model(group["device"]) or None,
+            gpu_model=_model_to_ask_for(session, finding, group["suite"], group["device"]),
         )
     except ValidationError as error:
         raise ConflictError(f"No job can name this finding's states. {explain_validation(error.errors())}") from error
+
+
+def _model_to_ask_for(session: Session, finding: FindingRow, suite: str, device: str | None) -> str | None:
+    """None where the suite's workers have no cards of their own, as when its command reaches a remote GPU."""
+    any_card = with_needs(finding.project_id, JobRequest(suite=suite))
+    models = {slot.card.model for slot in online_slots(session) if slot.fits(any_card)}
+    return None if models == {None} else gpu_model(device) or None
 
 
 def _start(session: Session, finding: FindingRow, request: JobRequest, by: str, *, automatic: bool) -> None:

@@ -28,7 +28,7 @@ def record_survey(session: Session, survey: Survey) -> None:
     line, book = survey.line, SeriesBook(session)
     stored = changes_at(session, line.project.id, line.branch, [*line.places, *survey.abandoned])
     book.learn([*(row.series_id for row in stored), *(step.row.series_id for step in survey.steps)])
-    rows, edited, sparklines = _update_or_add(session, line, stored, survey.steps)
+    rows, edited, sparklines = _update_or_add(session, survey, stored)
     gone = {row for row in stored if row not in sparklines and _was_examined(survey, book, row)}
     standing = [row for row in rows if row not in gone]
     touched = {row.finding for row in (*edited, *gone) if row.finding}
@@ -51,12 +51,12 @@ def changes_at(session: Session, project_id: int, branch: str, commits: Iterable
 
 
 def _update_or_add(
-    session: Session, line: Line, stored: Sequence[ChangeRow], steps: Sequence[Detected]
+    session: Session, survey: Survey, stored: Sequence[ChangeRow]
 ) -> tuple[list[ChangeRow], list[ChangeRow], dict[ChangeRow, Sparkline]]:
     """All the rows, those that were written to, and a sparkline for each that the survey found."""
     rows, edited, sparklines = list(stored), [], {}
-    known = _recognise(line, stored, steps)
-    for step in steps:
+    known = _recognise(survey, stored)
+    for step in survey.steps:
         row = known.get(step.row, step.row)
         sparklines[row] = step.sparkline
         if row is step.row:
@@ -77,16 +77,17 @@ def _is_as_good(old: ChangeRow, new: ChangeRow) -> bool:
     return in_place and max(map(abs, moves)) < _WORTH_REWRITING
 
 
-def _recognise(line: Line, stored: Sequence[ChangeRow], steps: Sequence[Detected]) -> dict[ChangeRow, ChangeRow]:
+def _recognise(survey: Survey, stored: Sequence[ChangeRow]) -> dict[ChangeRow, ChangeRow]:
     """The stored change that each step is, perhaps moved. The nearest pair up first."""
     alike = defaultdict(list)
     for row in stored:
         alike[row.series_id, row.direction].append(row)
     pairs = [
         (distance, step.row, old)
-        for step in steps
+        for step in survey.steps
         for old in alike[step.row.series_id, step.row.direction]
-        if (distance := _distance(line, old, step)) is not None
+        if (old.commit == step.row.commit or (old.series_id, old.commit) not in survey.in_context)
+        and (distance := _distance(survey.line, old, step)) is not None
     ]
     known: dict[ChangeRow, ChangeRow] = {}
     taken = set[ChangeRow]()

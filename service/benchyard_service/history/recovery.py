@@ -34,8 +34,9 @@ def follow_recoveries(line: Line, rows: Sequence[ChangeRow]) -> list[ChangeRow]:
     for row in (*waiting, *walked):
         row.recovered_at = None
     for later in walked:
-        undone = [row for row in waiting if _undoes(later, row)]
-        later.restores = bool(undone)
+        left = {row: _remainder(row, later) for row in waiting if row.direction != later.direction}
+        undone = [row for row, rest in left.items() if rest < 1]
+        later.restores = any(abs(rest) < 1 for rest in left.values())
         # One fast run closes nothing.
         for row in () if later.provisional else undone:
             row.recovered_at = later.commit
@@ -44,9 +45,8 @@ def follow_recoveries(line: Line, rows: Sequence[ChangeRow]) -> list[ChangeRow]:
     return [row for row in rows if before[row] != (row.recovered_at, row.restores)]
 
 
-def _undoes(later: ChangeRow, earlier: ChangeRow) -> bool:
-    if later.direction == earlier.direction:
-        return False
+def _remainder(earlier: ChangeRow, later: ChangeRow) -> float:
+    """What `later` leaves of `earlier`, in units of what may be overlooked. Negative where it goes beyond."""
     left = math.log(later.after / earlier.before) * (1 if earlier.direction == "regression" else -1)
     doubt = math.hypot(*(math.log((1 + row.high) / (1 + row.change)) for row in (earlier, later)))
-    return left < min(earlier.size / 2, max(_NEAR_ENOUGH, doubt))
+    return left / min(earlier.size / 2, max(_NEAR_ENOUGH, doubt))

@@ -64,6 +64,8 @@ class Block:
 class Survey:
     line: Line
     steps: list[Detected] = field(default_factory=list)
+    in_context: set[tuple[int, str]] = field(default_factory=set)
+    """The series and commits of steps that were seen outside the blocks, where the view is too one-sided to store."""
     blocks: list[Block] = field(default_factory=list)
     abandoned: set[str] = field(default_factory=set)
     """Commits with stored changes that are no longer on the branch."""
@@ -142,7 +144,9 @@ def _survey_track(
                 index = index_of[step.row.commit]
                 twins = found.setdefault((step.row.series_id, step.row.direction), [])
                 is_new = all(other == number or abs(at - index) > _OVERLAP for other, at in twins)
-                if is_new and start - _OVERLAP <= index < end + _OVERLAP and line.is_own(stops[index]):
+                if not start - _OVERLAP <= index < end + _OVERLAP:
+                    survey.in_context.add((step.row.series_id, step.row.commit))
+                elif is_new and line.is_own(stops[index]):
                     twins.append((number, index))
                     survey.steps.append(step)
 

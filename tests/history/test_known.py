@@ -1,0 +1,52 @@
+"""What the default branch did between a pull request's baseline and its base fails no gate."""
+
+import pytest
+
+from tests.support.api import sha
+
+
+@pytest.fixture
+def slowed(main):
+    """Commits 6 to 9 were not measured, and `scan` is 10% slower after them."""
+    main.tell_ancestry(range(13))
+    main.measure(range(6))
+    main.measure(range(10, 13), scan=1.1)
+    main.triage(main.findings()[0]["id"], status="expected")
+    return main
+
+
+def propose(main, base, ref=None, **content):
+    fields = {"parent": sha(base), "merge_base": sha(base), "pull_request": "1", "branch": "idea"}
+    return main.project.compare(ref, main.measure(100, fields, **content))
+
+
+def test_a_base_inside_the_range_of_a_finding_is_excused(slowed):
+    comparison = propose(slowed, 8, scan=1.1)
+    regressed = [state for state in comparison["states"] if state["verdict"] == "regression"]
+    assert [state["finding"] for state in regressed] == [slowed.findings(status="expected")[0]["id"]] * 2
+    assert comparison["gate"]["passed"]
+
+
+def test_a_comparison_with_an_older_commit_is_excused(slowed):
+    assert propose(slowed, 12, ref=sha(3), scan=1.1)["gate"]["passed"]
+
+
+@pytest.mark.parametrize(
+    ("base", "content"),
+    [(8, {"scan": 1.2}), (8, {"scan": 1.1, "sort": 1.1}), (5, {"scan": 1.1}), (12, {"scan": 1.21})],
+    ids=["slower still", "another benchmark", "forked before it", "the same again"],
+)
+def test_the_pull_requests_own_regression_still_fails(slowed, base, content):
+    assert not propose(slowed, base, **content)["gate"]["passed"]
+
+
+def test_the_commit_that_caused_it_still_fails(slowed):
+    assert not slowed.project.compare(sha(5), sha(10))["gate"]["passed"]
+
+
+def test_an_improvement_that_the_pull_request_lacks_is_excused(main):
+    main.measure(range(6))
+    main.measure(range(6, 9), scan=0.9)
+    main.findings()
+    comparison = propose(main, 4, ref="main")
+    assert (comparison["summary"]["regression"], comparison["gate"]["passed"]) == (2, True)
