@@ -1,10 +1,12 @@
 """HTTP to other services, bounded in time and size. No error repeats an address, which may be a secret."""
 
 import math
+import ssl
 import time
 from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import cache
 from importlib.metadata import version
 from typing import NamedTuple, Self
 
@@ -67,6 +69,7 @@ class Transport:
         self._http = httpx.Client(
             headers={"User-Agent": f"Benchyard/{version('benchyard')}", "Content-Type": "application/json"},
             timeout=SILENCE_SECONDS,
+            verify=_trusted_certificates(),
             trust_env=httpx.URL(url).host not in ("127.0.0.1", "::1", "localhost"),
         )
 
@@ -90,6 +93,11 @@ class Transport:
         except httpx.HTTPError as error:
             cause = str(error) if isinstance(error, httpx.NetworkError) else ""
             raise DeliveryError(f"The connection failed: {cause or type(error).__name__}.") from error
+
+
+@cache
+def _trusted_certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
 
 
 def as_json(body: object) -> bytes:
