@@ -46,6 +46,8 @@ class Contrast:
     noise: Noise
     expected: Expectation
     conditions: Conditions
+    shift: Floats | float = 0.0
+    """The part of `baseline` that allows for where `cmp`'s process stands."""
     unrest: float = 1.0
     """The factor by which the noise was widened because the states scatter both ways."""
 
@@ -138,7 +140,8 @@ def _allow_for_process(contrast: Contrast, past: Stretches, layout: Layout) -> C
     residuals = np.vstack([past.residuals, *repeats]) / np.sqrt(contrast.noise.variance)
     scores = predict_scores(residuals, contrast.difference / error, layout)
     several = contrast.pooled + arrays.count(contrast.ref) > 1
-    return replace(contrast, baseline=contrast.baseline + np.where(several, scores * error, 0))
+    shift = np.where(several, scores * error, 0)
+    return replace(contrast, baseline=contrast.baseline + shift, shift=shift)
 
 
 def _measured_alike(evidence: Evidence, ref: Floats, cmp: Floats) -> Flags:

@@ -72,11 +72,13 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
     small, large = _against_min_change(difference, evidence.min_change)
     room = np.log1p(evidence.same_margin) - size
     surcharge = PER_LOOK * np.log(evidence.looks)
+    # A process's shift may explain a change away, but is no evidence for one.
+    proven = np.minimum(size, np.abs(difference + contrast.shift))
     scores = _Scores(
-        change=_score(contrast, size) - surcharge,
-        alone=_score(contrast, size, contrast.conditions.environment) - surcharge,
+        change=_score(contrast, proven) - surcharge,
+        alone=_score(contrast, proven, contrast.conditions.environment) - surcharge,
         same=_score(contrast, room) - surcharge,
-        leaning=size > (Z_95 + surcharge) * contrast.error,
+        leaning=proven > (Z_95 + surcharge) * contrast.error,
     )
     support = _ask_neighbours(evidence, difference, scores, large)
     # While a job has rounds to spare, a little more GPU time is cheaper than a missed change.
@@ -88,7 +90,7 @@ def decide(evidence: Evidence, contrast: Contrast) -> Decision:
     against_ref = _at_least_half(arrays.mean(contrast.cmp) - arrays.mean(contrast.ref), difference)
     confirmed = _confirmed(contrast) | (evidence.looks == 1)
     changed = alarm & against_ref & confirmed
-    for_gate = _score(contrast, size, np.where(support.along, 0, FLUKE**2 / arrays.count(contrast.cmp))) - surcharge
+    for_gate = _score(contrast, proven, np.where(support.along, 0, FLUKE**2 / arrays.count(contrast.cmp))) - surcharge
     tested = max(int((~np.isnan(size)).sum()), 1)
     bar = np.where(large, np.where(support.along, Z_95, ALARM), clear_bar) + surcharge
     return Decision(

@@ -15,6 +15,8 @@ MOST_RUNS = 13
 FEWEST_BENCHMARKS = 3
 ORDINARY = 2.8
 """A benchmark with a state further out than this many standard errors may have changed, and predicts nothing."""
+TRUSTED_SHARE = 0.75
+"""The prediction counts in full where this share of a program's states lie in ordinary benchmarks."""
 RIDGE = 1.0
 """Per run of history. A pattern counts half where it is as strong as the noise of one state."""
 
@@ -42,7 +44,9 @@ def predict_scores(residuals: Floats, scores: Floats, layout: Layout) -> Floats:
     others = np.moveaxis(np.add.reduceat(own, program_firsts, axis=2)[:, :, program] - own, 2, 0)
     blend = np.linalg.solve(others[:, :, :-1] + RIDGE * len(residuals) * np.eye(len(residuals)), others[:, :, -1:])
     prediction[states] = (patterns.T * blend[benchmark, :, 0]).sum(axis=1)
-    return np.clip(prediction, -ORDINARY, ORDINARY)
+    # Where most of a program changed, the benchmarks that look unchanged probably did too.
+    trust = arrays.group_mean(np.where(taught, telling, np.nan), layout.program)[layout.program]
+    return np.clip(prediction, -ORDINARY, ORDINARY) * np.fmin(trust / TRUSTED_SHARE, 1)
 
 
 def _benchmarks_per_program(states: arrays.Flags, layout: Layout) -> Indices:
