@@ -1,7 +1,8 @@
 """What surrounds every page: who is looking, at which project, and how links are written."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
 
 from benchyard.wire.access import Identity
@@ -9,6 +10,7 @@ from benchyard.wire.comparisons import CompareQuery, StateFilter
 
 QueryValue = str | int | float | Sequence[str] | None
 
+_COMMIT = re.compile(r"[0-9a-fA-F]{4,64}")
 _POSITION = {"format", "cursor"}
 _COMPARISON = set(CompareQuery.model_fields) - _POSITION - {"limit"}
 _LISTING = {*StateFilter.model_fields, "verdict", "order"}
@@ -24,8 +26,9 @@ class Frame:
     identity: Identity | None = None
     has_token: bool = False
     project: str | None = None
-    repository_url: str | None = None
     projects: Sequence[str] = ()
+    repositories: Mapping[str, str] = field(default_factory=dict)
+    """The addresses of those projects that have one."""
     may_upload: bool = False
     may_maintain: bool = False
 
@@ -50,10 +53,26 @@ class Frame:
         """Another view of the same comparison, of all its states."""
         return self._link(path, [pair for pair in self.query if pair[0] in _COMPARISON - _LISTING], changes)
 
-    def commit_link(self, commit: str) -> str | None:
-        if self.repository_url is None:
+    def may_change(self, *projects: str) -> bool:
+        """For lists that span projects."""
+        own = self.identity.project if self.identity else None
+        return self.may_maintain and (own is None or set(projects) <= {own})
+
+    @property
+    def needs_tokens(self) -> bool:
+        """False only on a server that lets its own machine in without one."""
+        return self.has_token or self.identity is None or self.identity.role is None
+
+    def own(self, url: str) -> str:
+        """The API's links name the public address, while this browser may have come by another."""
+        return self.root + url.removeprefix(self.base_url)
+
+    def commit_link(self, commit: str, project: str | None = None) -> str | None:
+        repository = self.repositories.get(project or self.project or "")
+        # In a history, a run without a commit stands for one.
+        if repository is None or not _COMMIT.fullmatch(commit):
             return None
-        return f"{self.repository_url.rstrip('/').removesuffix('.git')}/commit/{quote(commit, safe='')}"
+        return f"{repository.rstrip('/').removesuffix('.git')}/commit/{quote(commit, safe='')}"
 
     @property
     def address(self) -> str:

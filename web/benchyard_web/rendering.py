@@ -32,6 +32,8 @@ _FILTERS = (
     *(cells.crash_line, cells.gate_line, cells.shortened),
     *(wording.age, wording.duration, wording.noise, wording.number, wording.plain, wording.short),
     *(wording.device_value, wording.remark, wording.shell, wording.summary_value, wording.with_code, wording.words),
+    *(wording.axis_filters, wording.axis_value, wording.direction_of, wording.listed),
+    *(wording.run_of_state, wording.slower_or_faster),
     *(_pairs, _reach),
 )
 
@@ -58,6 +60,7 @@ def _environment() -> Environment:
         ASSETS=f"/static/{assets_version()}",
         METRICS=STANDARD_METRICS,
         MISSING=units.MISSING,
+        TRIAGE=wording.TRIAGE,
         VERDICTS=VERDICTS,
         VERDICT_SIGNS=wording.VERDICT_SIGNS,
     )

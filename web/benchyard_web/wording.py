@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,7 +11,9 @@ from markupsafe import Markup, escape
 
 from benchyard.reports.cells import shortened
 from benchyard.units import MISSING, UNIT_OF_HINT, counted, quantity
+from benchyard.wire.common import AxisValue
 from benchyard.wire.comparisons import ComparedState, Verdict
+from benchyard.wire.history import Change, Direction
 from benchyard.wire.runs import Summary
 
 VERDICT_SIGNS: dict[Verdict, str] = {
@@ -24,6 +27,12 @@ VERDICT_SIGNS: dict[Verdict, str] = {
     "skipped": "»",
     "same": "=",
     "not_run": "·",
+}
+TRIAGE = {
+    "open": "Open",
+    "acknowledged": "Acknowledged: real, and being looked into",
+    "expected": "Expected: a price worth paying",
+    "not_real": "Not real: noise or a bad run",
 }
 _DEVICE_UNITS = {
     "clock_rate": "Hz",
@@ -54,11 +63,15 @@ def noise(spread: float | str | None) -> str:
     return "infinite" if isinstance(spread, str) else f"±{100 * spread:.2f}%"
 
 
+def date(moment: datetime) -> str:
+    return f"{moment.day} {moment:%b %Y}"
+
+
 def age(moment: datetime, now: datetime | None = None) -> str:
     """Such as `3 hours ago`; a date once that says more."""
     seconds = ((now or datetime.now(UTC)) - moment).total_seconds()
     if not -60 < seconds < _OLDEST_AGE:
-        return f"{moment.day} {moment:%b %Y}"
+        return date(moment)
     return next((f"{counted(int(seconds // size), unit)} ago" for size, unit in _AGES if seconds >= size), "just now")
 
 
@@ -91,6 +104,39 @@ def remark(state: ComparedState) -> str:
     elif state.note or state.verdict == "unknown":
         parts.append(shortened(state.note or words(state.reason), 140))
     return ", ".join(parts)
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def direction_of(interval: tuple[float, float] | None) -> Direction | None:
+    """Of a change in time, where its interval leaves no doubt."""
+    if interval is None or interval[0] <= 0 <= interval[1]:
+        return None
+    return "regression" if interval[0] > 0 else "improvement"
+
+
+def slower_or_faster(change: float) -> str:
+    return f"{100 * abs(change):.1f}% {'slower' if change > 0 else 'faster'}"
+
+
+def step_words(step: Change) -> str:
+    return slower_or_faster(step.change) + (", provisional" if step.provisional else "")
+
+
+def run_of_state(state_id: str) -> str:
+    return state_id.rpartition("-")[0]
+
+
+def axis_value(value: AxisValue) -> str:
+    """For values that come without their author's label."""
+    is_large_power = isinstance(value, int) and value >= 1024 and value.bit_count() == 1
+    return f"2^{int(value).bit_length() - 1}" if is_large_power else str(value)
+
+
+def axis_filters(axes: dict[str, list[AxisValue]]) -> list[str]:
+    return [f"{name}={','.join(map(axis_value, values))}" for name, values in axes.items()]
 
 
 def shell(text: str) -> str:

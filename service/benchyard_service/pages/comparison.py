@@ -21,6 +21,8 @@ from benchyard_service.feature import Db
 from benchyard_service.pages.choices import find_choices
 from benchyard_service.pages.facets import facets_of
 from benchyard_service.pages.panels import PANELS_PER_PAGE, PlotKind, PlotRequest, gather_plots, worst_heat_map
+from benchyard_service.pages.rematch import rematches
+from benchyard_service.pages.runs import with_subjects
 from benchyard_service.pages.visits import PAGE_ROWS, ProjectQuery, Reader, Visit, page_router, window
 from benchyard_service.problems import wants_html
 from benchyard_web.views.comparisons import (
@@ -128,8 +130,12 @@ def _shared_fields(
 ) -> dict[str, Any]:
     comparison = present(evaluation, query.model_copy(update={"cursor": None, "limit": 0}), visit.base_url)
     comparison.next = None
+    first_runs = with_subjects(session, [*comparison.ref.runs[:1], *comparison.cmp.runs[:1]])
+    project = visit.access.project(session, comparison.cmp.runs[-1].project)
     return {
         "comparison": comparison,
+        "subjects": {run.id: run.subject for run in first_runs},
+        "rematches": rematches(session, project, evaluation, rows),
         "facets": facets_of(session, evaluation.pairing.series, comparison.cmp.runs[-1].id),
     }
 

@@ -15,7 +15,8 @@ _MOST_VALUES = 50
 _STATES_READ_FOR_METRICS = 100
 
 
-def facets_of(session: Session, series: Sequence[Series], run_id: str) -> Facets:
+def facets_of(session: Session, series: Sequence[Series], run_id: str | None = None) -> Facets:
+    """The custom metrics are those of the run."""
     axes: dict[str, dict[str, None]] = {}
     for one in {one.axes_key: one for one in series}.values():
         for name, label in one.labels.items():
@@ -26,7 +27,7 @@ def facets_of(session: Session, series: Sequence[Series], run_id: str) -> Facets
         devices=_distinct(one.device or "cpu" for one in series),
         configs=_distinct(one.config for one in series),
         axes={name: list(labels)[:_MOST_VALUES] for name, labels in list(axes.items())[:_MOST_AXES]},
-        metrics=_custom_metrics(session, run_id),
+        metrics=_custom_metrics(session, run_id) if run_id else [],
     )
 
 

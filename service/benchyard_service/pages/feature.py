@@ -3,10 +3,23 @@
 from fastapi import FastAPI
 
 from benchyard_service.feature import Feature
-from benchyard_service.pages import comparison, reference, runs, signin, states, static
+from benchyard_service.pages import (
+    comparison,
+    deliveries,
+    findings,
+    history,
+    jobs,
+    overview,
+    reference,
+    runs,
+    signin,
+    states,
+    static,
+)
 from benchyard_service.pages.headers import SecurityHeaders
 
-FEATURE = Feature(routers=[page.router for page in (comparison, runs, states, signin, reference)])
+_PAGES = (overview, comparison, history, findings, deliveries, runs, states, jobs, signin, reference)
+FEATURE = Feature(routers=[page.router for page in _PAGES])
 
 
 def install_pages(app: FastAPI) -> None:

@@ -17,6 +17,7 @@ from benchyard_service.compare.baseline import run_before
 from benchyard_service.compare.comparing import evaluate_sides
 from benchyard_service.compare.selection import Selection
 from benchyard_service.feature import CurrentService, Db
+from benchyard_service.jobs.tables import JobRow
 from benchyard_service.pages.facets import facets_of
 from benchyard_service.pages.panels import PANELS_PER_PAGE, PlotRequest, gather_plots
 from benchyard_service.pages.visits import PAGE_ROWS, ListQuery, ProjectQuery, Reader, Visit, page_router, window
@@ -53,7 +54,7 @@ def runs_page(query: Annotated[RunsQuery, Query()], database: Db, visit: Reader)
     with database.reading() as session:
         runs = list_runs(session, visit.access, query, query.paging, visit.base_url)
         view = RunsView(runs=Page(items=with_subjects(session, runs.items), next=runs.next))
-        return visit.show(session, view, visit.project(session, query.project) if query.project else None)
+        return visit.show(session, view, visit.named_project(session, query.project))
 
 
 @router.get("/runs/{run_id}", response_model=RunView)
@@ -103,8 +104,7 @@ def run_files_page(run_id: str, query: Annotated[ListQuery, Query()], database: 
 def upload_page(query: Annotated[ProjectQuery, Query()], service: CurrentService, visit: Reader) -> Response:
     with service.database.reading() as session:
         project = visit.project(session, query.project)
-        recent = select(RunRow.suite, RunRow.config).where(RunRow.project_id == (project.id if project else None))
-        builds = session.execute(recent.order_by(RunRow.id.desc()).limit(_RECENT_RUNS)).all()
+        builds = recent_builds(session, project)
         view = UploadView(
             project=project.name if project else None,
             suites=list(dict.fromkeys(suite for suite, _ in builds)),
@@ -112,6 +112,12 @@ def upload_page(query: Annotated[ProjectQuery, Query()], service: CurrentService
             max_body_bytes=service.settings.max_body_bytes,
         )
         return visit.show(session, view, project)
+
+
+def recent_builds(session: Session, project: ProjectRow | None) -> list[tuple[str, str]]:
+    """The suite and config of the latest uploads, newest first."""
+    recent = select(RunRow.suite, RunRow.config).where(RunRow.project_id == (project.id if project else None))
+    return [(suite, config) for suite, config in session.execute(recent.order_by(RunRow.id.desc()).limit(_RECENT_RUNS))]
 
 
 def with_subjects(session: Session, runs: Sequence[Run]) -> list[ListedRun]:
@@ -123,7 +129,9 @@ def with_subjects(session: Session, runs: Sequence[Run]) -> list[ListedRun]:
 
 def _shared_fields(visit: Visit, session: Session, run: RunRow) -> dict[str, Any]:
     commit, previous = session.get(CommitRow, (run.project_id, run.point)), run_before(session, run)
+    its_job = select(JobRow.id).where(JobRow.public_id == run.origin_job, JobRow.project_id == run.project_id)
     return {
+        "job_exists": session.scalar(its_job) is not None,
         "run": describe_run_in_full(session, run, visit.base_url),
         "subject": commit.subject if commit else None,
         "previous": previous.public_id if previous else None,

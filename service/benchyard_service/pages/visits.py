@@ -1,11 +1,12 @@
 """What every page route shares: its query, its caller, and its answer as HTML or JSON."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, SQLColumnExpression, select
 from sqlalchemy.orm import Session
 
 from benchyard.wire.common import Text, without_blanks
@@ -66,6 +67,10 @@ class Visit:
     access: Access
     base_url: str
 
+    @property
+    def asked_project(self) -> str | None:
+        return self.request.query_params.get("project") or None
+
     def show(self, session: Session, view: View, project: ProjectRow | None, status: int = 200) -> Response:
         if wants_html(self.request):
             return html_response(self.request, view, self._frame(session, project), status)
@@ -80,13 +85,25 @@ class Visit:
             return run.project
         return session.scalar(select(ProjectRow).where(self.access.may_read(ProjectRow.id)).order_by(ProjectRow.id))
 
+    def projects(self, session: Session) -> Sequence[ProjectRow]:
+        readable = select(ProjectRow).where(self.access.may_read(ProjectRow.id))
+        return session.scalars(readable.order_by(ProjectRow.name).limit(_MOST_PROJECTS)).all()
+
+    def named_project(self, session: Session, name: str | None) -> ProjectRow | None:
+        """For pages that span every project unless one is named."""
+        return self.access.project(session, name) if name else None
+
+    def within(self, project_id: SQLColumnExpression[int], project: ProjectRow | None) -> ColumnElement[bool]:
+        return project_id == project.id if project else self.access.may_read(project_id)
+
     def _frame(self, session: Session, project: ProjectRow | None) -> Frame:
-        names = select(ProjectRow.name).where(self.access.may_read(ProjectRow.id)).order_by(ProjectRow.name)
+        projects = self.projects(session)
+        linked = [one for one in (*projects, project) if one]
         return replace(
             bare_frame(self.request),
             project=project.name if project else None,
-            repository_url=project.settings.repository_url if project else None,
-            projects=session.scalars(names.limit(_MOST_PROJECTS)).all(),
+            projects=[one.name for one in projects],
+            repositories={one.name: address for one in linked if (address := one.settings.repository_url)},
             may_maintain=self.access.allows(Permission.MAINTAIN, project),
         )
 

@@ -88,7 +88,7 @@ def _traces(name: str, number: int, points: Sequence[_Point], *, is_reference: b
     yield style.band(xs, [point.bounds for point in points], color) | group
     yield group | {
         "meta": "ref" if is_reference else "cmp",
-        "name": style.text(name, 48),
+        "name": style.text(name or "#1", 48),
         "x": xs,
         "y": [point.y for point in points],
         "mode": "lines+markers",

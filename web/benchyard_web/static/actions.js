@@ -29,10 +29,10 @@ function bodyOf(form, submitter) {
   const body = JSON.parse(form.dataset.body ?? "{}");
   for (const field of form.elements) {
     if (!field.name || field.disabled || (field.type === "submit" && field !== submitter)) continue;
+    if (field.type === "radio" && !field.checked) continue;
     const value = field.value.trim();
-    if ("list" in field.dataset) body[field.name] = value.split(field.dataset.list).map((part) => part.trim()).filter(Boolean);
+    if ("lines" in field.dataset) body[field.name] = value.split("\n").map((part) => part.trim()).filter(Boolean);
     else if (value !== "") body[field.name] = field.type === "number" ? Number(value) : value;
-    else if ("nullable" in field.dataset) body[field.name] = null;
   }
   return JSON.stringify(body);
 }

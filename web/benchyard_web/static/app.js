@@ -5,7 +5,9 @@ import "./forms.js";
 
 const NEEDED_BY = {
   "./plots.js": "[data-plot]",
+  "./live.js": "[data-live]",
   "./pickers.js": "[data-picker]",
+  "./timeline.js": "[data-pick]",
   "./upload.js": "[data-upload]",
 };
 for (const [module, selector] of Object.entries(NEEDED_BY)) {

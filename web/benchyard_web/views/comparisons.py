@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from benchyard.wire.comparisons import BenchmarkChange, ChangeGroup, ComparedState, Comparison, MetricInfo
+from benchyard.wire.jobs import JobRequest
 from benchyard_web.views.base import View, Window
 
 
@@ -71,9 +72,19 @@ class Plots(BaseModel):
     left_out_total: int
 
 
+class Rematch(BaseModel):
+    """A job that would measure inconclusive states again."""
+
+    states: int
+    request: JobRequest
+    obstacle: str | None = Field(description="Why no worker would take it now.")
+
+
 class ComparisonFrame(View):
     comparison: Comparison
     facets: Facets
+    subjects: dict[str, str | None] = Field(description="The commit's subject of each side's first run, by its id.")
+    rematches: list[Rematch]
 
     @property
     def selectors(self) -> list[str]:

@@ -26,7 +26,7 @@ class RunFrame(View):
     run: RunDetail
     subject: str | None
     previous: str | None = Field(description="The suite's run before this one, on its branch.")
-    job_exists: bool = Field(False, description="The job that its origin names is one of this server's.")
+    job_exists: bool = Field(description="The job that its origin names is one of this server's.")
 
 
 class StateRow(BaseModel):

@@ -1,0 +1,43 @@
+"""The page of the outbox, where a maintainer sees what did not arrive."""
+
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic import Field
+from sqlalchemy.orm import Session
+
+from benchyard.wire.common import Text
+from benchyard.wire.notifications import DeliveryStatus
+from benchyard_service.access.callers import CanMaintain
+from benchyard_service.access.permissions import Permission
+from benchyard_service.feature import BaseUrl, Db
+from benchyard_service.notify.outbox import list_deliveries
+from benchyard_service.pages.visits import ListQuery, Visit, page_router
+from benchyard_service.paging import PageRequest
+from benchyard_service.schema import now
+from benchyard_web.views.findings import DeliveriesView
+
+router = page_router()
+
+
+class DeliveriesQuery(ListQuery):
+    project: Text | None = Field(None, description="By default, every project.")
+    status: DeliveryStatus | None = None
+
+
+@router.get("/deliveries", response_model=DeliveriesView)
+def deliveries_page(
+    query: Annotated[DeliveriesQuery, Query()], request: Request, database: Db, access: CanMaintain, base_url: BaseUrl
+) -> Response:
+    visit = Visit(request, access, base_url)
+    with database.reading() as session:
+        view = DeliveriesView(deliveries=list_deliveries(session, access, query.project, query.status, query.paging))
+        return visit.show(session, view, visit.named_project(session, query.project))
+
+
+def count_lately_failed(session: Session, visit: Visit, project: str | None) -> int:
+    if not visit.access.allows(Permission.MAINTAIN):
+        return 0
+    failed = list_deliveries(session, visit.access, project, "failed", PageRequest()).items
+    return sum(now() - delivery.created_at < timedelta(weeks=1) for delivery in failed)

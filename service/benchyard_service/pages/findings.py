@@ -1,0 +1,74 @@
+"""The pages of findings."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+from pydantic import Field
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from benchyard.wire.findings import FindingDetail, FindingQuery
+from benchyard.wire.history import ChangeQuery, History, SeriesHistoryQuery
+from benchyard_service.feature import Db
+from benchyard_service.history.catching_up import catch_up
+from benchyard_service.history.changes import list_changes
+from benchyard_service.history.findings import describe_finding_in_full, find_finding, list_findings
+from benchyard_service.history.series_history import history_of_one
+from benchyard_service.history.tables import FindingRow
+from benchyard_service.pages.history import metric_info
+from benchyard_service.pages.visits import ListQuery, PageQuery, Reader, Visit, page_router
+from benchyard_service.runs.tables import RunRow
+from benchyard_web.views.findings import FindingsView, FindingView
+
+router = page_router()
+
+_PLOTTED_GROUPS = 4
+_COMMITS_BEFORE = 30
+_FURTHEST_PLOTTED = 500
+
+
+class FindingsPageQuery(PageQuery, FindingQuery):
+    limit: int = Field(20, ge=1, le=1000)
+
+
+@router.get("/findings", response_model=FindingsView)
+def findings_page(query: Annotated[FindingsPageQuery, Query()], database: Db, visit: Reader) -> Response:
+    catch_up(database, query.project)
+    with database.reading() as session:
+        project = visit.named_project(session, query.project)
+        by_status = select(FindingRow.status, func.count()).where(visit.within(FindingRow.project_id, project))
+        narrowed = by_status.filter_by(**query.model_dump(include={"branch", "direction"}, exclude_none=True))
+        view = FindingsView(
+            findings=list_findings(session, visit.access, query, visit.base_url),
+            counts=dict(session.execute(narrowed.group_by(FindingRow.status)).all()),
+        )
+        return visit.show(session, view, project)
+
+
+@router.get("/findings/{finding_id}", response_model=FindingView)
+def finding_page(finding_id: str, query: Annotated[ListQuery, Query()], database: Db, visit: Reader) -> Response:
+    with database.reading() as session:
+        project_name = find_finding(session, visit.access, finding_id).project.name
+    catch_up(database, project_name)
+    with database.reading() as session:
+        row = find_finding(session, visit.access, finding_id)
+        finding = describe_finding_in_full(session, row, visit.base_url)
+        wanted = ChangeQuery(project=project_name, finding=finding_id, limit=query.limit, cursor=query.cursor)
+        view = FindingView(
+            finding=finding,
+            changes=list_changes(session, visit.access, wanted),
+            metric=metric_info("time"),
+            histories=_histories(session, visit, row, finding),
+        )
+        return visit.show(session, view, row.project)
+
+
+def _histories(session: Session, visit: Visit, row: FindingRow, finding: FindingDetail) -> list[History]:
+    """From somewhat before the step until today. An old finding has none; its series' own pages reach further."""
+    later = (RunRow.project_id == row.project_id, RunRow.branch == row.branch, RunRow.ordered_at >= row.ordered_at)
+    since = session.scalar(select(func.count(RunRow.point.distinct())).where(*later)) or 0
+    if not 0 < since <= _FURTHEST_PLOTTED:
+        return []
+    query = SeriesHistoryQuery(branch=row.branch, commits=since + _COMMITS_BEFORE)
+    histories = (history_of_one(session, visit.access, one.series, query) for one in finding.groups[:_PLOTTED_GROUPS])
+    return [history for history in histories if history.series]

@@ -1,0 +1,132 @@
+"""The pages of a branch's history."""
+
+from dataclasses import asdict
+from typing import Annotated, TypeVar
+
+from fastapi import Query, Response
+from pydantic import Field
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from benchyard.stats.metrics import STANDARD_METRICS
+from benchyard.wire.comparisons import MetricInfo
+from benchyard.wire.history import BranchQuery, DriftQuery, HistoryQuery, NoiseQuery, SeriesHistoryQuery, SeriesName
+from benchyard_service.feature import Db
+from benchyard_service.history.catching_up import catch_up
+from benchyard_service.history.changes import name_fields
+from benchyard_service.history.drift import measure_drift
+from benchyard_service.history.noise import noise_report
+from benchyard_service.history.series_history import history_of_many, history_of_one
+from benchyard_service.pages.facets import facets_of
+from benchyard_service.pages.visits import PAGE_ROWS, PageQuery, Reader, page_router, window
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.series import find_series, load_catalog
+from benchyard_service.runs.tables import RunRow, SeriesRow
+from benchyard_web.views.history import BranchChoices, DriftView, HistoryView, NoiseView, SeriesView
+
+router = page_router()
+
+Asked = TypeVar("Asked", bound=BranchQuery)
+
+_MOST_CHOICES = 50
+_MOST_MULTIPLES_VALUES = 60_000
+
+
+class HistoryPageQuery(PageQuery, HistoryQuery):
+    pass
+
+
+class DriftPageQuery(PageQuery, DriftQuery):
+    pass
+
+
+class NoisePageQuery(PageQuery, NoiseQuery):
+    limit: int = Field(PAGE_ROWS, ge=1, le=1000)
+
+
+class SeriesPageQuery(PageQuery, SeriesHistoryQuery):
+    commits: int = Field(500, ge=1, le=20_000, description="How many of the newest measured commits.")
+    cursor: str | None = None
+
+
+@router.get("/history", response_model=HistoryView)
+def history_page(query: Annotated[HistoryPageQuery, Query()], database: Db, visit: Reader) -> Response:
+    """Small multiples of a project's series. The more commits, the fewer series a page holds."""
+    catch_up(database, visit.asked_project)
+    with database.reading() as session:
+        project = visit.project(session, visit.asked_project)
+        query.limit = min(query.limit, _MOST_MULTIPLES_VALUES // query.commits)
+        history = history_of_many(session, visit.access, _in(project, query)) if project else None
+        metric = metric_info(history.metric if history else "time")
+        view = HistoryView(choices=_choices(session, project, query), metric=metric, history=history)
+        return visit.show(session, view, project)
+
+
+@router.get("/history/drift", response_model=DriftView)
+def drift_page(query: Annotated[DriftPageQuery, Query()], database: Db, visit: Reader) -> Response:
+    with database.reading() as session:
+        project = visit.project(session, visit.asked_project)
+        drifts = measure_drift(session, visit.access, _in(project, query)) if project else []
+        drifts = [drift for drift in drifts if drift.points[-1].commit != drift.baseline]
+        return visit.show(session, DriftView(choices=_choices(session, project, query), drifts=drifts), project)
+
+
+@router.get("/history/noise", response_model=NoiseView)
+def noise_page(query: Annotated[NoisePageQuery, Query()], database: Db, visit: Reader) -> Response:
+    with database.reading() as session:
+        project = visit.project(session, visit.asked_project)
+        report = noise_report(session, visit.access, _in(project, query)) if project else None
+        return visit.show(session, NoiseView(choices=_choices(session, project, query), report=report), project)
+
+
+@router.get("/series/{series_id}", response_model=SeriesView)
+def series_page(series_id: str, query: Annotated[SeriesPageQuery, Query()], database: Db, visit: Reader) -> Response:
+    """One state along a branch."""
+    with database.reading() as session:
+        project_id = find_series(session, visit.access, series_id).project_id
+        project_name = session.get_one(ProjectRow, project_id).name
+    catch_up(database, project_name)
+    with database.reading() as session:
+        row, project = find_series(session, visit.access, series_id), session.get_one(ProjectRow, project_id)
+        asked = SeriesHistoryQuery(branch=query.branch, commits=query.commits, metric=query.metric)
+        history, number = history_of_one(session, visit.access, series_id, asked), row.joined_to or row.id
+        measured = sum(center is not None for series in history.series for center in series.center)
+        view = SeriesView(
+            name=SeriesName(**name_fields(load_catalog(session, [number])[number])),
+            metric=metric_info(history.metric),
+            history=history,
+            branches=_branches(session, project),
+            window=window(query.cursor, PAGE_ROWS, measured),
+        )
+        return visit.show(session, view, project)
+
+
+def metric_info(name: str) -> MetricInfo:
+    return MetricInfo.model_validate(asdict(STANDARD_METRICS[name]))
+
+
+def _in(project: ProjectRow, query: Asked) -> Asked:
+    return query.model_copy(update={"project": project.name})
+
+
+def _choices(session: Session, project: ProjectRow | None, query: BranchQuery) -> BranchChoices | None:
+    if project is None:
+        return None
+    current = select(SeriesRow.id).where(SeriesRow.project_id == project.id, SeriesRow.joined_to.is_(None))
+    series = list(load_catalog(session, session.scalars(current.order_by(SeriesRow.id))).values())
+    tags = select(RunRow.tag).where(RunRow.project_id == project.id, RunRow.tag > "", RunRow.is_evidence)
+    tags = tags.group_by(RunRow.tag).order_by(func.max(RunRow.ordered_at).desc()).limit(_MOST_CHOICES)
+    return BranchChoices(
+        branch=query.branch or project.default_branch,
+        branches=_branches(session, project),
+        suites=sorted({one.suite for one in series}),
+        tags=[tag for tag in session.scalars(tags) if tag],
+        facets=facets_of(session, [one for one in series if query.suite in (None, one.suite)]),
+    )
+
+
+def _branches(session: Session, project: ProjectRow) -> list[str]:
+    """The default one, then those measured last."""
+    query = select(RunRow.branch).where(RunRow.project_id == project.id, RunRow.is_evidence).group_by(RunRow.branch)
+    others = session.scalars(query.order_by(func.max(RunRow.id).desc()).limit(_MOST_CHOICES))
+    return list(dict.fromkeys([project.default_branch, *filter(None, others)]))

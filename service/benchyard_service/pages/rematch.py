@@ -1,0 +1,70 @@
+"""The jobs that would measure a comparison's inconclusive states again."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+from sqlalchemy.orm import Session
+
+from benchyard.comparison.engine import Evaluation
+from benchyard.comparison.tables import RunTable, Series
+from benchyard.wire.common import AxisValue
+from benchyard.wire.jobs import JobRequest
+from benchyard_service.jobs.matching import why_no_worker_fits
+from benchyard_service.projects.tables import ProjectRow
+from benchyard_web.views.comparisons import Rematch
+
+_MOST_JOBS = 6
+
+
+def rematches(session: Session, project: ProjectRow, evaluation: Evaluation, rows: Sequence[int]) -> list[Rematch]:
+    """One for each suite and GPU model whose sides are two commits, which a worker can build."""
+    if evaluation.pairing.is_speedup:
+        return []
+    series = evaluation.pairing.series
+    in_doubt: dict[str, dict[str | None, list[Series]]] = defaultdict(lambda: defaultdict(list))
+    for one in (series[row] for row in rows if evaluation.verdicts[row] == "inconclusive"):
+        in_doubt[one.suite][one.device].append(one)
+    found: list[Rematch] = []
+    for suite, by_device in in_doubt.items():
+        # Any worker can measure what needs no GPU, so that goes along with the first GPU's states.
+        if len(by_device) > 1 and (on_cpu := by_device.pop(None, None)):
+            next(iter(by_device.values())).extend(on_cpu)
+        for device, states in by_device.items():
+            if len(found) < _MOST_JOBS and (request := _request(project, evaluation, suite, device, states)):
+                obstacle = why_no_worker_fits(session, project.id, request)
+                found.append(Rematch(states=len(states), request=request, obstacle=obstacle))
+    return found
+
+
+def _request(
+    project: ProjectRow, evaluation: Evaluation, suite: str, device: str | None, states: Sequence[Series]
+) -> JobRequest | None:
+    ref, cmp = (_commit_of(side.tables, suite) for side in (evaluation.question.ref, evaluation.question.cmp))
+    if ref is None or cmp is None or ref == cmp:
+        return None
+    axes: dict[str, dict[AxisValue, None]] = defaultdict(dict)
+    for one in states:
+        for name, value in one.axes.items():
+            axes[name][value] = None
+    # CI may call a lone program by another name than the worker does.
+    has_programs = len({one.program for one in evaluation.pairing.series if one.suite == suite}) > 1
+    try:
+        return JobRequest(
+            project=project.name,
+            suite=suite,
+            kind="compare",
+            ref=ref,
+            cmp=cmp,
+            gpu_model=device,
+            programs=sorted({one.program for one in states}) if has_programs else [],
+            benchmarks=sorted({one.benchmark for one in states}),
+            axes={name: list(values) for name, values in axes.items()},
+        )
+    except ValidationError:
+        return None  # An upload may use names that no job can.
+
+
+def _commit_of(tables: Sequence[RunTable], suite: str) -> str | None:
+    commits = {None if table.run.dirty else table.run.commit for table in tables if table.run.suite == suite}
+    return commits.pop() if len(commits) == 1 else None

@@ -1,0 +1,196 @@
+"""Figures along a branch: one series with its band and steps, and a suite's trend."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from benchyard.units import counted, percent, quantity
+from benchyard.wire.comparisons import MetricInfo
+from benchyard.wire.history import Drift, History, HistoryPoint, SeriesHistory, TrendPoint
+from benchyard_web.figures import style
+from benchyard_web.figures.style import Figure, Json
+from benchyard_web.frame import Frame
+from benchyard_web.views.history import Reading, readings
+from benchyard_web.wording import date, run_of_state, short, step_words
+
+_ENVIRONMENT_RULE: Json = {"color": "var(--doubt-mark)", "width": 1.5, "dash": "dash"}
+_FAINT_RULE = style.RULE | {"color": "var(--outline)"}
+_MOST_DOTS = 250
+_MOST_SMALL_POINTS = 240
+_MOST_LABELS = 12
+_MOST_RULES = 60
+_LEAST_SPAN = 0.05
+"""Of the level, so that a quiet series looks quiet."""
+
+
+def series_over_time(
+    history: History, series: SeriesHistory, metric: MetricInfo, frame: Frame, *, small: bool = False
+) -> Figure | None:
+    measured = readings(history, series)
+    if not measured:
+        return None
+    shown = _thinned(measured) if small else measured
+    xs = [one.at for one in shown]
+    bounds = [_bounds(series, one.at) for one in shown]
+    line = {
+        "meta": {"runs": [",".join(one.point.runs) for one in shown]} if not small else "series",
+        "x": xs,
+        "y": [one.center for one in shown],
+        "mode": "lines+markers" if len(shown) <= (40 if small else _MOST_DOTS) else "lines",
+        "line": {"color": style.CMP_COLOR, "width": 1.6 if len(shown) <= _MOST_DOTS else 1},
+        "marker": {"size": 4 if small else 6},
+        "hovertext": [_hover(one, series, metric) for one in shown],
+        "hoverinfo": "text",
+        "customdata": [frame.to(f"/runs/{run_of_state(series.states[one.at] or '')}") for one in shown],
+        "showlegend": False,
+    }
+    data = [style.band(xs, bounds, style.CMP_COLOR), line, *_marked(measured, series, small=small)]
+    position = {point.commit: at for at, point in enumerate(history.points)}
+    marks = [
+        (position[mark.commit] - 0.5, ", ".join(difference.name for difference in mark.differences))
+        for mark in series.marks
+        if mark.commit in position
+    ]
+    tags = [(at, point.tags[0]) for at, point in enumerate(history.points) if point.tags]
+    layout = {
+        "height": 150 if small else 400,
+        "xaxis": _commit_axis(history.points, 2 if small else 5),
+        "yaxis": style.value_axis(metric.unit, None if small else metric.title) | _level_range(shown, bounds, small),
+        "shapes": [
+            *_rules(tags, _FAINT_RULE if small else style.RULE),
+            *_rules(marks, _ENVIRONMENT_RULE),
+        ],
+        "annotations": []
+        if small
+        else [*_labels(tags, "var(--muted)", "bottom"), *_labels(marks, "var(--doubt)", "top")],
+        "margin": {"t": 8 if small else 24},
+        "hoverdistance": 80,
+        "showlegend": False,
+    }
+    name = f"{series.benchmark} {series.axes_text}".strip()
+    return Figure(data, layout, f"{metric.title} of {name} over {counted(len(measured), 'commit')}")
+
+
+def trend_over_time(trend: Drift, frame: Frame, height: int = 240) -> Figure:
+    points, since = trend.points, trend.tag or short(trend.baseline)
+    narrowed = {"suite": trend.suite, "config": trend.config}
+    line = {
+        "meta": "trend",
+        "y": [point.change for point in points],
+        "mode": "lines+markers" if len(points) <= 100 else "lines",
+        "line": {"color": style.CMP_COLOR, "width": 2},
+        "marker": {"size": 5},
+        "hovertext": [
+            style.hover(
+                f"{percent(point.change)} since {since}",
+                " · ".join([short(point.commit), *point.tags, date(point.time)]),
+            )
+            for point in points
+        ],
+        "hoverinfo": "text",
+        "customdata": [
+            frame.in_project("/compare", ref=f"commit:{trend.baseline}", cmp=f"commit:{point.commit}", **narrowed)
+            if point.commit != trend.baseline
+            else None
+            for point in points
+        ],
+    }
+    tags = [(at, point.tags[0]) for at, point in enumerate(points) if point.tags]
+    layout = {
+        "height": height,
+        "xaxis": _commit_axis(points, 4),
+        "yaxis": style.PERCENT_AXIS | {"nticks": 6, "autorangeoptions": {"include": [-0.01, 0.01]}},
+        "shapes": list(_rules(tags, style.RULE)),
+        "annotations": list(_labels(tags, "var(--muted)", "bottom")),
+        "margin": {"t": 24},
+        "hoverdistance": 80,
+        "showlegend": False,
+    }
+    return Figure([line], layout, f"The mean time of {trend.suite} against {since}")
+
+
+def _bounds(series: SeriesHistory, at: int) -> tuple[float, float] | None:
+    low, high = series.low[at], series.high[at]
+    return None if low is None or high is None else (low, high)
+
+
+def _thinned(measured: list[Reading]) -> list[Reading]:
+    """The lowest and highest of each stretch, and every step."""
+    if len(measured) <= _MOST_SMALL_POINTS:
+        return measured
+    size = -(-2 * len(measured) // _MOST_SMALL_POINTS)
+    stretches = (measured[start : start + size] for start in range(0, len(measured), size))
+    kept = {pick(stretch, key=lambda one: one.center).at for stretch in stretches for pick in (min, max)}
+    return [one for one in measured if one.at in kept or one.step or one is measured[-1]]
+
+
+def _hover(reading: Reading, series: SeriesHistory, metric: MetricInfo) -> str:
+    point, runs = reading.point, series.runs[reading.at]
+    mark = next((mark for mark in series.marks if mark.commit == point.commit), None)
+    return style.hover(
+        quantity(reading.center, metric.unit) + (f", from {runs} runs" if runs > 1 else ""),
+        point.subject,
+        " · ".join([short(point.commit), *point.tags, date(point.time)]),
+        f"A step: {step_words(reading.step)}" if reading.step else None,
+        "An outlier" if series.outlier[reading.at] else None,
+        *(f"Other {one.name}: {', '.join(one.cmp)}" for one in (mark.differences if mark else ())),
+    )
+
+
+def _marked(measured: Sequence[Reading], series: SeriesHistory, *, small: bool) -> Iterator[Json]:
+    for direction in ("regression", "improvement"):
+        if steps := [(one, one.step) for one in measured if one.step and one.step.direction == direction]:
+            marker = style.VERDICT_MARKERS[direction]
+            yield _markers(direction, [one for one, _ in steps], marker | {"size": 10 if small else 13}) | {
+                "mode": "markers" if small or len(steps) > _MOST_LABELS else "markers+text",
+                "text": [percent(step.change) for _, step in steps],
+                "textposition": "top left" if direction == "regression" else "bottom left",
+                "textfont": {"color": marker["color"], "size": 12, "weight": 600},
+            }
+    if outliers := [one for one in measured if series.outlier[one.at]][-_MOST_DOTS:]:
+        yield _markers(
+            "outlier", outliers, {"color": "var(--muted)", "symbol": "circle-open", "size": 8 if small else 12}
+        )
+
+
+def _markers(kind: str, marked: Sequence[Reading], marker: Json) -> Json:
+    where = {"x": [one.at for one in marked], "y": [one.center for one in marked]}
+    return where | {"meta": kind, "mode": "markers", "marker": marker, "hoverinfo": "skip", "cliponaxis": False}
+
+
+def _level_range(shown: Sequence[Reading], bounds: Sequence[tuple[float, float] | None], small: bool) -> Json:
+    """Every level is in view, while a very wide band cannot flatten the line."""
+    low, high = min(one.center for one in shown), max(one.center for one in shown)
+    least = _LEAST_SPAN * abs(high) or 1
+    slack = max(high - low, 2 * least)
+    ends = list(itertools.chain.from_iterable(pair for pair in bounds if pair))
+    low, high = max(min([low, *ends]), low - slack), min(max([high, *ends]), high + slack)
+    margin = max((least - (high - low)) / 2, 0.1 * (high - low))
+    return {"range": [low - margin, high + margin], "nticks": 4 if small else 8}
+
+
+def _commit_axis(points: Sequence[HistoryPoint | TrendPoint], ticks: int) -> Json:
+    last = len(points) - 1
+    shown = sorted({round(last * (number + 0.4) / (ticks - 0.2)) for number in range(ticks)})
+    named = {date(points[at].time): at for at in shown}
+    room = max(0.5, last / 100)
+    return {
+        "range": [-room, last + room],
+        "tickvals": list(named.values()),
+        "ticktext": list(named),
+        "ticks": "outside",
+        "ticklen": 3,
+        "tickcolor": "var(--outline)",
+        "showgrid": False,
+    }
+
+
+def _rules(places: Sequence[tuple[float, str]], line: Json) -> Iterator[Json]:
+    for x, _ in places[-_MOST_RULES:]:
+        yield {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line, "layer": "below"}
+
+
+def _labels(places: Sequence[tuple[float, str]], color: str, anchor: str) -> Iterator[Json]:
+    """Tags stand above the plot and environment changes inside it, so that they never collide."""
+    for x, words in places[:: -(len(places) // _MOST_LABELS + 1)]:
+        where = {"x": x, "yref": "paper", "y": 1, "yanchor": anchor, "xanchor": "left" if anchor == "top" else "center"}
+        yield where | {"text": style.text(words, 24), "showarrow": False, "font": {"color": color}}
