@@ -76,6 +76,19 @@ def twice_the_noise(card: Card, _: np.random.Generator) -> Card:
     return _with(card, (_scaled(one, np.log(one.columns["level"]) - levels[one.version]) for one in card.recordings))
 
 
+def slower_host(card: Card, _: np.random.Generator) -> Card:
+    """As seen beside an H200: a call costs the host half as much again, and more after a long wait."""
+
+    def slowed(one: Recording) -> Recording:
+        old = one.columns
+        extra = (0.55 * (old["cpu_median"] - old["median"]) + 0.05 * old["median"]) * (1 - old["cpu_only"])
+        host = {name: old[name] + extra for name in ("cpu_mean", "cpu_median")}
+        host["cpu_min"] = old["cpu_min"] + 0.55 * (old["cpu_min"] - old["min"]) + 0.01 * old["min"]
+        return replace(one, columns=old | host | {"walltime": old["walltime"] + extra * old["samples"]})
+
+    return _with(card, map(slowed, card.recordings))
+
+
 def program_per_benchmark(card: Card, _: np.random.Generator) -> Card:
     """As in CUB, where a state has no other benchmarks in its process to learn from."""
     altered = copy(card)
@@ -124,6 +137,7 @@ VARIATIONS: dict[str, Callable[[Card, np.random.Generator], Card]] = {
     "lone changes": lone_changes,
     "every state slower": all_slower,
     "a program per benchmark": program_per_benchmark,
+    "a slower host": slower_host,
     "1 µs timer": coarse_timer,
     f"{FEW_SAMPLES} samples a state": few_samples,
     "twice the noise": twice_the_noise,

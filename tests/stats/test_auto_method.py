@@ -83,6 +83,11 @@ class TestSourcesOfEvidence:
         widths = width(judge(evidence_of(measured(level, gap=gap), measured(level, gap=gap))))
         assert widths[3] > 2 * widths[0]
 
+    def test_a_slow_host_is_not_taken_for_many_launches(self):
+        level = np.array([SHORT, SHORT, 30e-6, 50e-6])
+        fast, slow = (judge(evidence_of(*[measured(level, gap=gap)] * 2)) for gap in (30e-6, 70e-6))
+        assert width(slow) == pytest.approx(width(fast))
+
     def test_repeats_that_disagree_overrule_calm_samples(self):
         wild = LONG * np.array([[0.95], [1.04], [0.97], [1.04]])
         assert judge(evidence_of(measured(wild), measured(wild * 1.03))).verdict == ["inconclusive"]
@@ -201,6 +206,11 @@ class TestConditions:
         runs = measured(level, gap=np.where(program, 19e-6, 33e-6), relative_iqr=0.04)
         judgement = judge(evidence_of(runs, runs, layout=replace(layout_of(12), program=program)))
         assert judgement.cause == [None] * 8 + ["host_bound"] * 4
+
+    def test_a_synchronising_state_is_known_on_a_slow_host(self):
+        level, least = np.array([SHORT, SHORT, LONG, LONG]), np.array([55e-6, 55e-6, 55e-6, 33e-6])
+        runs = measured(level, gap=least + 0.05 * level, min=level, cpu_min=level + least, relative_iqr=0.04)
+        assert judge(evidence_of(runs, runs)).cause[2:] == [None, "host_bound"]
 
     @pytest.mark.parametrize("sign", [{"environments": places(1, disturbed=True)}, {"pause": 90e-6}])
     def test_a_disturbed_run_is_doubted(self, sign):

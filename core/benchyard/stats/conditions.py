@@ -8,7 +8,7 @@ import numpy as np
 from benchyard.stats import arrays
 from benchyard.stats.arrays import Flags
 from benchyard.stats.evidence import Environment, Evidence, Floats, Layout, Runs
-from benchyard.stats.expected_noise import Expectation, harness_overhead, host_gap
+from benchyard.stats.expected_noise import Expectation, harness_overhead, host_gap, typical_of_program
 
 CARD_SHIFT = 0.004
 """One deviation of the difference between two cards of a model, or two drivers or toolkits."""
@@ -61,13 +61,7 @@ def stalls(sides: Sequence[Runs], layout: Layout) -> Floats:
     """For each run and state, the logarithm of how much longer its process paused between samples than others did."""
     pauses = np.log(harness_overhead(sides))
     excess = pauses + arrays.largest(-pauses)
-    return np.array([_typical_of_program(row, layout) for row in excess]).reshape(pauses.shape)
-
-
-def _typical_of_program(values: Floats, layout: Layout) -> Floats:
-    """A CPU-only program shows nothing of the host's load, so the rest of the suite speaks for it."""
-    medians = arrays.group_median(values, layout.program)
-    return arrays.first_known(medians, arrays.median(medians[:, None]))[layout.program]
+    return np.array([typical_of_program(row, layout) for row in excess]).reshape(pauses.shape)
 
 
 def marked_disturbed(sides: Sequence[Runs]) -> Flags:
@@ -78,7 +72,7 @@ def marked_disturbed(sides: Sequence[Runs]) -> Flags:
 def assess_conditions(evidence: Evidence, expected: Expectation, ref: Side, cmp: Side, baseline: Side) -> Conditions:
     """`baseline` is `ref` with the history that was pooled into it."""
     apart = {field: _mismatch(baseline, cmp, field) for field in PLACES}
-    pace = _typical_of_program(_shift(ref, cmp, host_gap([evidence.ref]), host_gap([evidence.cmp])), evidence.layout)
+    pace = typical_of_program(_shift(ref, cmp, host_gap([evidence.ref]), host_gap([evidence.cmp])), evidence.layout)
     clock = _shift(ref, cmp, evidence.ref.column("clock"), evidence.cmp.column("clock"))
     if evidence.metric.name == "cycles":
         # Whoever counts cycles has taken the clock out already.

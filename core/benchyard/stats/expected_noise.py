@@ -21,8 +21,10 @@ FLUKE = 0.004
 """Now and then one state of one process jumps by a few times this, however calm it was before."""
 LAUNCH_JITTER = 0.14e-6
 """Seconds by which a process's launch latency differs from the next one's, for a call of ordinary cost."""
-ORDINARY_CALL = (24e-6, 40e-6)
-"""The CPU time less GPU time of such a call is the program's median, held to this range."""
+FEW_LAUNCHES = 20e-6
+"""A shorter call has no time for many launches, so its CPU time less GPU time is the ordinary cost on this host."""
+ORDINARY_CALL = (24e-6, 32e-6)
+"""A suite without such calls takes its program's median cost for ordinary, held to this range."""
 JITTER_GROWTH = 2.5
 JITTER_RANGE = (0.6, 6.0)
 """A dearer call launches more kernels: its jitter grows as this power of its cost, within these multiples."""
@@ -36,7 +38,7 @@ BLIND_NOISE = 0.05
 """Where a run has too few samples, or records no spread."""
 HOST_TAIL = 3.0
 """Interrupts give such work a slow tail at least this many times as long as its fast one."""
-SYNCHRONOUS_GAP = 0.8
+SYNCHRONOUS_GAP = 0.7
 """A benchmark whose CPU time less GPU time is below this share of the usual one synchronises."""
 TWO_MODES_GAP = 0.5
 """Samples have two modes where this share of their central range is empty."""
@@ -72,6 +74,12 @@ def stacked(sides: Sequence[Runs], name: str) -> Floats:
     return np.concatenate([runs.column(name) for runs in sides])
 
 
+def typical_of_program(values: Floats, layout: Layout) -> Floats:
+    """Each state's program's median. The rest of the suite speaks for a program without one, such as a CPU-only one."""
+    medians = arrays.group_median(values, layout.program)
+    return arrays.first_known(medians, arrays.median(medians[:, None]))[layout.program]
+
+
 def host_gap(sides: Sequence[Runs]) -> Floats:
     """CPU time less GPU time: what the host spends on launching and waiting."""
     typical = stacked(sides, "cpu_median") - stacked(sides, "median")
@@ -92,24 +100,23 @@ def expect_noise(sides: Sequence[Runs], layout: Layout, metric: Metric, used: Fl
     cpu_only = arrays.largest(stacked(sides, "cpu_only")) > 0
     # NVBench makes no batch measurement of a benchmark that synchronises.
     batched = arrays.largest(stacked(sides, "batch_mean")) > 0
-    waits = _synchronises(sides, gap, layout) | (~batched & (arrays.median(stacked(sides, "tail")) > HOST_TAIL))
+    # On some hosts the usual gap grows with the length of the wait. That of the fastest samples hardly does.
+    cost = arrays.first_known(arrays.median(arrays.positive(stacked(sides, "cpu_min") - stacked(sides, "min"))), gap)
+    short_call = typical_of_program(np.where(seconds < FEW_LAUNCHES, cost, np.nan), layout)
+    slow_tail = arrays.median(stacked(sides, "tail")) > HOST_TAIL
+    waits = ~batched & (slow_tail | _synchronises(sides, cost, short_call, layout))
     share = np.select([cpu_only, waits], [1.0, np.fmin(arrays.mean(spreads) / HOST_SPREAD, 1)], 0.0)
     if metric.name == "cpu_time":
         share = np.fmax(share, gap / (gap + seconds))
     if metric.name == "batch_time":
         # Back to back, kernels run no faster than the host can launch them.
         share = np.fmax(share, np.minimum(gap / arrays.positive(arrays.mean(stacked(sides, "batch_mean"))), 1) ** 2)
-    ordinary = np.clip(arrays.group_median(gap, layout.program)[layout.program], *ORDINARY_CALL)
-    jitter = LAUNCH_JITTER * np.clip((gap / ordinary) ** JITTER_GROWTH, *JITTER_RANGE)
+    launch = arrays.first_known(_launch_jitter(cost, short_call, layout) / seconds, 0.0)
     without_samples = spreads * np.sqrt(SPREAD_WEIGHT**2 + 1 / arrays.first_known(samples, np.inf))
     drift = arrays.first_known(stacked(sides, "drift"), without_samples)
     blind = (samples < FEWEST_SAMPLES) | (np.isnan(drift) & (stacked(sides, "mean") > 0))
     return Expectation(
-        launch=np.where(
-            cpu_only,
-            0,
-            np.minimum(arrays.first_known(arrays.first_known(jitter, LAUNCH_JITTER) / seconds, 0.0), BLIND_NOISE),
-        ),
+        launch=np.where(cpu_only, 0, np.minimum(launch, BLIND_NOISE)),
         host_share=share,
         drift=np.clip(np.where(blind, np.fmax(drift, BLIND_NOISE), drift), 0, 1),
         few_samples=np.asarray(blind.any(axis=0)),
@@ -122,6 +129,12 @@ def _only(sides: Sequence[Runs], used: Flags) -> Runs:
     return Runs(environments, range(len(used)), cache(lambda name: np.where(used, stacked(sides, name), np.nan)))
 
 
+def _launch_jitter(cost: Floats, short_call: Floats, layout: Layout) -> Floats:
+    least, most = ORDINARY_CALL
+    ordinary = np.maximum(arrays.first_known(short_call, np.minimum(typical_of_program(cost, layout), most)), least)
+    return LAUNCH_JITTER * arrays.first_known(np.clip((cost / ordinary) ** JITTER_GROWTH, *JITTER_RANGE), 1.0)
+
+
 def _spread(sides: Sequence[Runs]) -> Floats:
     deviation = arrays.first_known(stacked(sides, "relative_stdev"), stacked(sides, "stdev") / stacked(sides, "mean"))
     # A coarse timer often gives an IQR of zero, which says nothing.
@@ -129,9 +142,10 @@ def _spread(sides: Sequence[Runs]) -> Floats:
     return np.where((spread >= 0) & (spread < np.inf), spread, np.nan)
 
 
-def _synchronises(sides: Sequence[Runs], gap: Floats, layout: Layout) -> Flags:
+def _synchronises(sides: Sequence[Runs], gap: Floats, short_call: Floats, layout: Layout) -> Flags:
     """Files do not say so, but the launch then counts as GPU time, which leaves an unusually small gap."""
     # In some programs every benchmark synchronises, and only the rest of the suite shows what is usual.
-    usual = np.fmax(arrays.group_median(gap, layout.program)[layout.program], arrays.median(gap[:, None]))
-    overhead = arrays.group_median(arrays.median(harness_overhead(sides)), layout.program)[layout.program]
-    return (gap < SYNCHRONOUS_GAP * usual) & ~(gap > overhead)
+    usual = np.fmax(typical_of_program(gap, layout), arrays.median(gap[:, None]))
+    # Among calls of many launches a single one is cheap too, but not this cheap.
+    ceiling = np.fmax(short_call, typical_of_program(arrays.median(harness_overhead(sides)), layout))
+    return (gap < SYNCHRONOUS_GAP * usual) & ~(gap > ceiling)
