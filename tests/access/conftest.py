@@ -1,0 +1,15 @@
+import pytest
+
+from tests.access.furniture import bearer, furnish, token_for
+
+
+@pytest.fixture
+def admin(sqlite_api):
+    """The service, closed by a first token, which every request then carries unless it has its own."""
+    sqlite_api.http.headers.update(bearer(token_for(sqlite_api, "admin")))
+    return sqlite_api
+
+
+@pytest.fixture
+def furnished(admin):
+    return furnish(admin)

@@ -1,0 +1,82 @@
+"""A project with one of everything, and a valid request for every route."""
+
+import re
+from dataclasses import dataclass
+
+from tests.support.api import commit_fields, sha, succeeded
+from tests.support.documents import times
+
+SECRET = "zzsecret"
+"""Part of every name in the furnished project."""
+
+
+def token_for(api, role, project=None, **others):
+    return api.post("/api/v1/tokens", {"name": f"a {role}", "role": role, "project": project} | others)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token['secret']}"}
+
+
+def operations(api):
+    """`"POST /api/v1/runs"` and its description, for each route."""
+    paths = api.get("/openapi.json")["paths"]
+    return {f"{method.upper()} {path}": described for path in paths for method, described in paths[path].items()}
+
+
+@dataclass
+class Furnished:
+    project: str
+    ids: dict
+    """By the names of path parameters."""
+
+    def bodies(self):
+        project = {"project": self.project}
+        offer = {"name": SECRET, "version": "1", "cards": [{"id": "GPU-1"}]}
+        return {
+            "POST /api/v1/commits": project | {"commits": [{"commit": "abc"}]},
+            "PATCH /api/v1/projects/{name}": {"min_change": 0.02},
+            "PUT /api/v1/runs/{run_id}/exclusion": {"reason": "noisy"},
+            "POST /api/v1/jobs": project | {"suite": SECRET},
+            "PUT /api/v1/workers/{worker_id}": offer | {"suites": [project | {"suite": SECRET, "builds_commits": True}]},
+            "POST /api/v1/workers/{worker_id}/claims": {"card": "GPU-1"},
+            "POST /api/v1/workers/{worker_id}/triggers": project | {"suite": SECRET},
+            "POST /api/v1/jobs/{job_id}/attempts/{attempt}/results": {"number": 0},
+            "POST /api/v1/jobs/{job_id}/attempts/{attempt}/resignation": {"then": "requeue", "message": "bye"},
+            "POST /api/v1/joins": project | {"benchmark": {"old": f"old-{SECRET}", "new": SECRET}},
+            "POST /api/v1/findings/{finding_id}/triage": {"status": "expected"},
+            "POST /api/v1/findings/{finding_id}/jobs": {"kind": "compare"},
+            # Nothing is delivered, since no background work runs.
+            "POST /api/v1/targets": project | {"kind": "slack", "name": SECRET, "url": "http://127.0.0.1:1/"},
+            "POST /api/v1/tokens": project | {"name": SECRET, "role": "read"},
+        }
+
+    def request(self, api, operation, described, headers=None):
+        method, path = operation.split()
+        known = {"project": self.project, "ref": sha(0), "cmp": sha(11), "series": self.ids.get("series_id")}
+        names = {one["name"] for one in described.get("parameters", ()) if one["in"] == "query"}
+        query = {name: value for name, value in known.items() if name in names}
+        takes = described.get("requestBody", {}).get("content", {})
+        if "application/octet-stream" in takes:
+            query.pop("cmp", None)
+            body = {"content": times(copy=1e-3)}
+        else:
+            body = {"json": self.bodies().get(operation, {})} if takes else {}
+        filled = re.sub(r"{(\w+)}", lambda match: str(self.ids[match[1]]), path)
+        return api.http.request(method, filled, params=query, headers=headers, **body)
+
+
+def furnish(api, project=f"{SECRET}-lib"):
+    made = Furnished(project, {"name": project, "worker_id": "worker-1", "attempt": 1})
+    for number in range(12):
+        time = (1e-3 if number < 6 else 2e-3) + number * 1e-8
+        body = times(SECRET, **{SECRET if number else f"old-{SECRET}": time})
+        run = api.upload(body, project=project, suite=SECRET, **commit_fields(number, tag=None if number else "v1"))
+    [state], bodies = api.states(run), made.bodies()
+    succeeded(api.http.put("/api/v1/workers/worker-1", json=bodies["PUT /api/v1/workers/{worker_id}"]))
+    made.ids |= {"run_id": run, "state_id": state["id"], "series_id": state["series"]}
+    made.ids |= {f"{kind}_id": api.post(f"/api/v1/{kind}s", bodies[f"POST /api/v1/{kind}s"])["id"] for kind in ("job", "join", "target", "token")}
+    assert api.post("/api/v1/workers/worker-1/claims", {"card": "GPU-1"})["assignment"]
+    made.ids["delivery_id"] = api.post(f"/api/v1/targets/{made.ids['target_id']}/test")["id"]
+    made.ids["finding_id"] = api.get("/api/v1/findings", project=project)["items"][0]["id"]
+    return made
