@@ -38,7 +38,8 @@ class Furnished:
             "PATCH /api/v1/projects/{name}": {"min_change": 0.02},
             "PUT /api/v1/runs/{run_id}/exclusion": {"reason": "noisy"},
             "POST /api/v1/jobs": project | {"suite": SECRET},
-            "PUT /api/v1/workers/{worker_id}": offer | {"suites": [project | {"suite": SECRET, "builds_commits": True}]},
+            "PUT /api/v1/workers/{worker_id}": offer
+            | {"suites": [project | {"suite": SECRET, "builds_commits": True}]},
             "POST /api/v1/workers/{worker_id}/claims": {"card": "GPU-1"},
             "POST /api/v1/workers/{worker_id}/triggers": project | {"suite": SECRET},
             "POST /api/v1/jobs/{job_id}/attempts/{attempt}/results": {"number": 0},
@@ -75,7 +76,10 @@ def furnish(api, project=f"{SECRET}-lib"):
     [state], bodies = api.states(run), made.bodies()
     succeeded(api.http.put("/api/v1/workers/worker-1", json=bodies["PUT /api/v1/workers/{worker_id}"]))
     made.ids |= {"run_id": run, "state_id": state["id"], "series_id": state["series"]}
-    made.ids |= {f"{kind}_id": api.post(f"/api/v1/{kind}s", bodies[f"POST /api/v1/{kind}s"])["id"] for kind in ("job", "join", "target", "token")}
+    made.ids |= {
+        f"{kind}_id": api.post(f"/api/v1/{kind}s", bodies[f"POST /api/v1/{kind}s"])["id"]
+        for kind in ("job", "join", "target", "token")
+    }
     assert api.post("/api/v1/workers/worker-1/claims", {"card": "GPU-1"})["assignment"]
     made.ids["delivery_id"] = api.post(f"/api/v1/targets/{made.ids['target_id']}/test")["id"]
     made.ids["finding_id"] = api.get("/api/v1/findings", project=project)["items"][0]["id"]

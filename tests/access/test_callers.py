@@ -48,7 +48,10 @@ def test_a_foreign_page_host_or_proxy_gets_no_pass(sqlite_api):
 
 def test_a_link_on_a_foreign_page_opens_but_a_frame_does_not(sqlite_api):
     followed = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
-    statuses = [sqlite_api.http.get(RUNS, headers=followed | {"Sec-Fetch-Dest": to}).status_code for to in ("document", "iframe")]
+    statuses = [
+        sqlite_api.http.get(RUNS, headers=followed | {"Sec-Fetch-Dest": to}).status_code
+        for to in ("document", "iframe")
+    ]
     assert statuses == [200, 401]
 
 

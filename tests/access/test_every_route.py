@@ -56,8 +56,12 @@ def test_no_route_is_left_out_of_openapi(admin):
 
 def test_the_walks_requests_are_valid_for_the_projects_owner(admin, furnished):
     """Otherwise the refusals below would prove nothing."""
-    ordered = sorted(guarded(admin).items(), key=lambda item: (item[0].startswith("DELETE"), not item[0].startswith("GET")))
-    statuses = {operation: furnished.request(admin, operation, described).status_code for operation, described in ordered}
+    ordered = sorted(
+        guarded(admin).items(), key=lambda item: (item[0].startswith("DELETE"), not item[0].startswith("GET"))
+    )
+    statuses = {
+        operation: furnished.request(admin, operation, described).status_code for operation, described in ordered
+    }
     refused = {operation: status for operation, status in statuses.items() if status >= 400 and status != 409}
     assert refused.keys() <= {"POST /api/v1/joins"}
 
@@ -71,7 +75,9 @@ def contents(api):
 @pytest.mark.parametrize("accept", ["application/json", "text/html"])
 def test_a_private_project_is_as_if_it_did_not_exist(admin, furnished, outsider, accept):
     succeeded(admin.http.patch("/api/v1/projects/open-lib", json={"public": True}))
-    headers = (NOBODY if outsider == "a visitor" else bearer(token_for(admin, "admin", "open-lib"))) | {"Accept": accept}
+    headers = (NOBODY if outsider == "a visitor" else bearer(token_for(admin, "admin", "open-lib"))) | {
+        "Accept": accept
+    }
     before, shown = contents(admin), {}
     for operation, described in guarded(admin).items():
         real, twin = (one.request(admin, operation, described, headers) for one in (furnished, absent_twin(furnished)))

@@ -29,12 +29,18 @@ def test_no_generated_request_gives_a_server_error(api, methods):
         # Made-up ids end at a 404, before most of a route has run.
         if about_real_things:
             case.path_parameters = {name: furnished.ids[name] for name in case.path_parameters or ()}
-            case.query = dict(case.query or {}) | {name: known[name] for name in known if case.operation.query.get(name)}
+            case.query = dict(case.query or {}) | {
+                name: known[name] for name in known if case.operation.query.get(name)
+            }
             if isinstance(case.body, dict) and "project" in case.body:
                 case.body["project"] = furnished.project
         sent = case.as_transport_kwargs(base_url=str(api.http.base_url))
         headers = {"Content-Type": case.media_type or "", "Accept": data.draw(st.sampled_from(["*/*", "text/html"]))}
-        body = {"json": sent["json"]} if "json" in sent else {"content": sent.get("data") if isinstance(sent.get("data"), bytes) else b""}
+        body = (
+            {"json": sent["json"]}
+            if "json" in sent
+            else {"content": sent.get("data") if isinstance(sent.get("data"), bytes) else b""}
+        )
         response = api.http.request(sent["method"], sent["url"], params=sent["params"], headers=headers, **body)
         statuses.add(response.status_code)
         if response.is_server_error:
