@@ -41,11 +41,11 @@ def register(session: Session, access: Access, worker_id: str, offer: Offer, lea
 def own_worker(session: Session, access: Access, worker_id: str, *, locked: bool = False) -> WorkerRow:
     query = select(WorkerRow).where(WorkerRow.public_id == worker_id)
     worker = session.scalar(query.with_for_update(key_share=True) if locked else query)
-    if worker is None:
-        raise NotFoundError(f"No worker {worker_id!r} is registered.")
-    if worker.token_id != access.token_id:
+    if worker and worker.token_id == access.token_id:
+        return worker
+    if session.scalar(visible_workers(access).where(WorkerRow.public_id == worker_id)):
         raise ForbiddenError("That worker registered with another token.")
-    return worker
+    raise NotFoundError(f"No worker {worker_id!r} is registered.")
 
 
 def visible_workers(access: Access) -> Select[WorkerRow]:
