@@ -13,7 +13,15 @@ from tests.support.workers import Site
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
-CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "FORCE_COLOR", "NO_COLOR")
+IGNORED_VARIABLES = (
+    "GITHUB_ACTIONS",
+    "GITLAB_CI",
+    "BUILDKITE",
+    "JENKINS_URL",
+    "FORCE_COLOR",
+    "NO_COLOR",
+    "PYTHONDONTWRITEBYTECODE",
+)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -30,7 +38,7 @@ def _own_environment(tmp_path_factory):
     """Keeps the user's settings, data and CI system out of the tests, and the tests out of them."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name in CI_VARIABLES or (name.startswith("BENCHYARD_") and not name.startswith("BENCHYARD_TEST_")):
+            if name in IGNORED_VARIABLES or (name.startswith("BENCHYARD_") and not name.startswith("BENCHYARD_TEST_")):
                 patch.delenv(name)
         for kind in ("DATA", "STATE", "CONFIG"):
             patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind.lower())))

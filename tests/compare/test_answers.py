@@ -226,3 +226,19 @@ def test_the_json_is_that_of_the_documented_model(sqlite_project):
     for sides in (runs[:2], runs[:1] * 2, runs[2:] * 2):
         content = sqlite_project.ask(*sides).content
         assert Comparison.model_validate_json(content, strict=True).model_dump(mode="json") == json.loads(content)
+
+
+@pytest.mark.parametrize(
+    ("axis", "chosen"),
+    [
+        ("N=4", [4]),
+        ("N=2^3", [8]),
+        ("N[pow2]=2", [4]),
+        ("N=[2,8]", [2, 8]),
+        ("N[pow2]=[1,2]", [2, 4]),
+        ("T=pair<a, 8>", [8]),
+    ],
+)
+def test_an_axis_filter_takes_nvbenchs_forms(sqlite_project, axis, chosen):
+    run = sqlite_project.upload(document(benchmark("sum", *(state(N=n, T=f"pair<a, {n}>") for n in (2, 4, 8)))))
+    assert [one["axes"]["N"] for one in sqlite_project.compare(run, run, axis=axis)["states"]] == chosen

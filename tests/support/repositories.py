@@ -13,18 +13,18 @@ class Repository:
         else:
             self.git("init", "--initial-branch=main")
 
-    def git(self, *arguments):
+    def environment(self):
         when = f"2026-01-01T{self._commits:02}:00:00Z"
         identity = {
             f"GIT_{who}_{what}": value
             for who in ("AUTHOR", "COMMITTER")
             for what, value in (("NAME", "Tester"), ("EMAIL", "tester@example.test"), ("DATE", when))
         }
-        environment = os.environ | identity | {"GIT_CONFIG_GLOBAL": os.devnull}
-        done = subprocess.run(
-            ["git", *arguments], cwd=self.folder, env=environment, capture_output=True, text=True, check=True
-        )
-        return done.stdout.strip()
+        return os.environ | identity | {"GIT_CONFIG_GLOBAL": os.devnull}
+
+    def git(self, *arguments):
+        options = {"cwd": self.folder, "env": self.environment(), "capture_output": True, "text": True}
+        return subprocess.run(["git", *arguments], check=True, **options).stdout.strip()
 
     def commit(self, name):
         """Adds a file of that name, an hour after the commit before."""

@@ -1,19 +1,19 @@
 """`benchyard compare`."""
 
+import os
 import sys
-from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from benchyard.axis_filters import parse_axis_filters
 from benchyard.cli.options import ProgramFromOption, ProjectOption, ServerOption, TokenOption
 from benchyard.cli.running import GATE_FAILED
 from benchyard.cli.sides import Lookup, compare_words
 from benchyard.cli.terminal import print_comparison
 from benchyard.errors import InvalidInputError
 from benchyard.reports.formats import FORMATS
-from benchyard.wire.common import AxisValue
 from benchyard.wire.comparisons import CONDITIONS, CompareOptions, Comparison
 
 FormatName = Literal["terminal", "md", "markdown", "json", "csv", "junit"]
@@ -102,6 +102,7 @@ def _print(comparison: Comparison, format_name: FormatName | None, *, every_stat
 
 
 def _measure(ref: str | None, cmp: str | None, options: CompareOptions, lookup: Lookup, max_rounds: int | None) -> str:
+    from benchyard.ci import detect_build
     from benchyard.cli.measuring import measure
     from benchyard.connection import Connection
     from benchyard.gitinfo import resolve
@@ -110,9 +111,11 @@ def _measure(ref: str | None, cmp: str | None, options: CompareOptions, lookup: 
         raise InvalidInputError(
             "--measure needs both commits and a suite: benchyard compare main HEAD --measure --suite S"
         )
-    axes: dict[str, list[AxisValue]] = defaultdict(list)
-    for name, _, value in (choice.partition("=") for choice in options.axis):
-        axes[name].append(value)
+    try:
+        axes = parse_axis_filters(options.axis)
+    except ValueError as error:
+        raise InvalidInputError(f"--axis: {error}.") from error
+    build = detect_build(os.environ)
     with Connection(lookup.server, lookup.token) as connection:
         return measure(
             connection,
@@ -122,7 +125,7 @@ def _measure(ref: str | None, cmp: str | None, options: CompareOptions, lookup: 
             cmp=resolve(Path.cwd(), cmp) or cmp,
             programs=options.program,
             benchmarks=options.benchmark,
-            axes=dict(axes),
+            axes=axes,
             max_rounds=max_rounds,
-            pull_request=None,
+            pull_request=build.pull_request if build else None,
         )

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from benchyard.axis_filters import parse_axis_filter
 from benchyard.comparison.tables import Series
 from benchyard.stats.evidence import Floats
 from benchyard.wire.common import AxisValue
@@ -54,8 +55,11 @@ def series_filter(wanted: StateFilter) -> Callable[[Series], bool] | None:
     if not (wanted.program or wanted.benchmark or wanted.axis or wanted.device):
         return None
     axes = defaultdict(list)
-    for name, value in map(split_axis_choice, wanted.axis):
-        axes[name].append(value)
+    for choice in wanted.axis:
+        name, whole = split_axis_choice(choice)
+        # A value such as `pair<int, int>` only looks like a list.
+        name, values = parse_axis_filter(choice) if name.strip() and whole.strip() else (name, [])
+        axes[name] += values if choice.startswith(f"{name}[pow2]") else [whole, *values]
 
     def admits(series: Series) -> bool:
         return (

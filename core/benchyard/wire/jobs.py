@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints, field_validator, model_validator
 
+from benchyard.axis_filters import parse_axis_filters
 from benchyard.wire.common import AxisValue, Moment, Name, ProjectName, Submitted, Text
 from benchyard.wire.uploads import Label, Scope
 
@@ -30,24 +31,6 @@ Revision = Annotated[
 ProgramName = Annotated[
     str, StringConstraints(max_length=250, pattern=r"^\w[\w./+@ -]*$"), AfterValidator(_stays_inside)
 ]
-
-
-def parse_axis_filter(text: str) -> tuple[str, list[str]]:
-    """Read `T=I32`, `T=I32,I64`, `T=[I32,I64]` or `Elements[pow2]=20`."""
-    name, separator, listed = (part.strip() for part in text.partition("="))
-    if not (name and separator and listed):
-        raise ValueError(f"the axis filter {text!r} should look like NAME=VALUE or NAME=[A,B]")
-    values = [value.strip() for value in listed.removeprefix("[").removesuffix("]").split(",")]
-    if name.endswith("[pow2]"):
-        return name.removesuffix("[pow2]").strip(), [f"2^{value}" for value in values]
-    return name, values
-
-
-def parse_axis_filters(texts: list[str]) -> dict[str, list[AxisValue]]:
-    axes: dict[str, list[AxisValue]] = {}
-    for name, values in map(parse_axis_filter, texts):
-        axes.setdefault(name, []).extend(values)
-    return axes
 
 
 class JobRequest(Submitted):

@@ -1,0 +1,132 @@
+"""Runs the guides' examples in a new repository, against a real server, with a program that writes recorded results."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.project.manual import blocks
+from tests.support.api import h100_run
+from tests.support.repositories import Repository
+from tests.support.servers import BIN
+
+PROGRAM = """#!/bin/sh
+while [ "$1" != --jsonbin ]; do shift; done
+recording="$RECORDINGS/${VERSION:-v0}-0$(($(wc -l < "$CALLS") % 6))/result.json"
+echo >> "$CALLS"
+for suffix in "" -bin -freqs-bin; do rm -rf "$2$suffix"; cp -R "$recording$suffix" "$2$suffix"; done
+"""
+
+
+class Shell:
+    def __init__(self, folder, server):
+        self.repo = Repository(folder / "mylib")
+        self.repo.commit("first")
+        self.repo.commit("second")
+        for name, text in (
+            ("mylib/build/bin/kernels.base", PROGRAM),
+            ("tools/pip", ""),
+            ("tools/cmake", ""),
+            ("calls", ""),
+        ):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o755)
+        self.env = self.repo.environment() | {
+            "PATH": os.pathsep.join([str(folder / "tools"), str(BIN), os.environ["PATH"]]),
+            "RECORDINGS": str(h100_run("")),
+            "CALLS": str(folder / "calls"),
+            "BENCHYARD_URL": server.url,
+            "BENCHYARD_DATABASE": server.database,
+            "no_proxy": "127.0.0.1",
+        }
+
+    def run(self, script, status=0, language="sh", **env):
+        command = [sys.executable, "-c"] if language == "python" else ["bash", "-e", "-o", "pipefail", "-c"]
+        done = subprocess.run(
+            [*command, script], cwd=self.repo.folder, env=self.env | env, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == status, script + done.stdout + done.stderr
+        return done.stdout
+
+
+@pytest.fixture
+def shell(tmp_path, server):
+    if not (shutil.which("curl") and shutil.which("git")):
+        pytest.skip("curl or git is not installed")
+    return Shell(tmp_path, server)
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("README.md", "no baseline yet"),
+        ("docs/quick-start.md", "(the merge base)"),
+        ("docs/ci.md", '"states":48'),
+        ("docs/uploads.md", "Stored 48 states"),
+        ("docs/comparing.md", "Speed-up"),
+        ("docs/from-nvbench-compare.md", "4 states"),
+        ("docs/python.md", "cycles"),
+        ("docs/access.md", "expires"),
+    ],
+)
+def test_a_guides_examples_run(shell, page, printed):
+    assert printed in "".join(shell.run(block.content, language=block.info) for block in blocks(page, "sh", "python"))
+
+
+GITHUB, GITLAB = (block.content for block in blocks("docs/ci.md", "yaml"))
+
+
+def propose(repo):
+    """As a forge checks a pull request out: merged into its target, on no branch."""
+    base = repo.git("rev-parse", "HEAD")
+    repo.git("switch", "--create", "fix")
+    head = repo.commit("slower")
+    repo.git("switch", "--detach", "main")
+    repo.git("merge", "--no-ff", "fix", "--message", f"Merge {head} into {base}")
+    return base, head, repo.git("rev-parse", "HEAD")
+
+
+@pytest.fixture
+def token(shell, server):
+    return server.api.post("/api/v1/tokens", {"name": "ci", "role": "upload", "project": "mylib"})["secret"]
+
+
+def test_the_github_workflow_fails_a_slower_pull_request(shell, token, tmp_path):
+    job = yaml.safe_load(GITHUB)["jobs"]["benchmark"]
+    env = {"GITHUB_ACTIONS": "true", "BENCHYARD_PROJECT": job["env"]["BENCHYARD_PROJECT"], "BENCHYARD_TOKEN": token}
+    on_push = "\n".join(step["run"] for step in job["steps"] if "run" in step and "if" not in step)
+    shell.run(on_push, GITHUB_REF="refs/heads/main", **env)
+
+    _, head, merge = propose(shell.repo)
+    (event := tmp_path / "event.json").write_text(json.dumps({"pull_request": {"head": {"sha": head}}}))
+    env |= {
+        "GITHUB_REF": "refs/pull/7/merge",
+        "GITHUB_SHA": merge,
+        "GITHUB_HEAD_REF": "fix",
+        "GITHUB_EVENT_PATH": str(event),
+    }
+    everything = "\n".join(step["run"] for step in job["steps"] if "run" in step)
+    shell.run(everything, status=1, VERSION="v1", GITHUB_STEP_SUMMARY=str(tmp_path / "summary"), **env)
+    assert "states are slower" in (tmp_path / "summary").read_text()
+
+
+def test_the_gitlab_job_fails_a_slower_merge_request(shell, token):
+    job = yaml.safe_load(GITLAB)["benchmark"]
+    env = job["variables"] | {"GITLAB_CI": "true", "BENCHYARD_TOKEN": token}
+    shell.run("\n".join(job["script"]), CI_COMMIT_BRANCH="main", **env)
+
+    _, head, merge = propose(shell.repo)
+    env |= {"CI_MERGE_REQUEST_IID": "7", "CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": head, "CI_COMMIT_SHA": merge}
+    shell.run("\n".join(job["script"]), status=1, VERSION="v1", **env)
+    assert "<failure" in (shell.repo.folder / job["artifacts"]["reports"]["junit"]).read_text()
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_actionlint_accepts_the_workflow():
+    done = subprocess.run(["actionlint", "-"], input=GITHUB, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
