@@ -67,6 +67,16 @@ def test_a_new_finding_is_confirmed_then_bisected_and_names_its_culprit(eager):
     assert (passes_from(7), passes_from(8)) == (False, True)
 
 
+def test_a_culprit_that_later_runs_rule_out_is_dropped(eager):
+    end(eager, jobs(eager)[0], "regression")
+    end(eager, jobs(eager)[1], "culprit", suspects=[sha(9)])
+    jobs(eager)
+    eager.measure(6)
+    assert eager.findings()[0]["culprit"] == sha(9)
+    eager.measure(8, scan=1.1)
+    assert eager.findings()[0]["culprit"] is None
+
+
 def test_neighbouring_commits_need_no_bisection(eager):
     eager.measure(9)
     end(eager, jobs(eager)[0], "regression")

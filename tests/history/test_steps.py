@@ -1,6 +1,7 @@
 """`GET /api/v1/changes`."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
@@ -147,6 +148,20 @@ def test_skipped_failed_and_unmeasured_states_upset_nothing(main):
     assert 0 < main.get("noise")["states"] < history["total"]
 
 
+def test_absurd_times_do_not_stop_a_history(main):
+    for number in range(12):
+        main.measure(number, scan=(1e-290, 1e290, 1e-290)[number // 4], sort=1.1 if number >= 6 else 1)
+    assert main.steps() == {("sort", sha(6))}
+    assert all(main.ask(route).is_success for route in ("history", "drift", "noise", "findings"))
+
+
+def test_findings_follow_a_new_default_branch(main):
+    main.regress(fields={"branch": "trunk"})
+    assert main.findings() == []
+    main.project.configure(default_branch="trunk")
+    assert [(one["branch"], one["commit"]) for one in main.findings()] == [("trunk", sha(6))]
+
+
 def test_the_recorded_branch_gives_one_finding_for_each_planted_commit(api):
     load_demo(api.service, "")
     findings = api.get("/api/v1/findings", project="demo", status="all")["items"]
@@ -249,3 +264,22 @@ def test_a_survey_that_another_server_overtook_is_dropped(main, monkeypatch):
 
     monkeypatch.setattr(catching_up, "survey_branch", overtaken)
     assert main.findings(status="all") == []
+
+
+@pytest.mark.usefixtures("_small_blocks")
+def test_any_order_of_uploads_and_exclusions_ends_in_the_same_steps(sqlite_main):
+    main, chance = sqlite_main, random.Random(0)
+    rises = {name: sorted(chance.sample(range(4, 28, 5), 2)) for name in ("scan", "sort")}
+    if chance.random() < 0.5:
+        main.tell_ancestry(range(30))
+    for number in chance.sample(range(30), 30):
+        main.measure(number, **{name: 1.2 if up <= number < down else 1 for name, (up, down) in rises.items()})
+        unlucky = chance.choice(list(main.runs))
+        for change in (main.exclude, main.bring_back) if chance.random() < 0.2 else ():
+            change(unlucky)
+            main.changes()
+        standing = [one for one in main.findings(status="all") if one["status"] not in ("withdrawn", "merged")]
+        assert len({one["commit"] for one in standing}) == len(standing)
+        assert {change["finding"] for change in main.changes()} == {one["id"] for one in standing}
+    assert main.steps() == {(name, sha(number)) for name, numbers in rises.items() for number in numbers}
+    assert main.findings(direction="regression") == []

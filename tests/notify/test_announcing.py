@@ -96,7 +96,8 @@ def test_a_backfill_of_old_results_tells_nobody(main):
         main.send()
     main.measure(16, {"pull_request": "3"}, scan=2)
     main.send()
-    assert len(main.findings()) == 3
+    findings = [main.finding(one["id"]) for one in main.findings()]
+    assert [[event["action"] for event in one["events"]].count("untold") for one in findings] == [1, 1, 1]
     assert receiver.requests == []
 
 

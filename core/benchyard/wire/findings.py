@@ -51,7 +51,7 @@ class InvestigationRequest(Submitted):
 class FindingEvent(BaseModel):
     at: datetime
     by: str | None = Field(description="A token's name; null for what the server did by itself.")
-    action: str = Field(description="A status, or `found`, `note`, `moved`, `reopened` or `job`.")
+    action: str = Field(description="A status, or `found`, `note`, `moved`, `reopened`, `job`, `told` or `untold`.")
     note: str | None
     link: str | None
 

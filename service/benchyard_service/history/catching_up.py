@@ -3,23 +3,29 @@
 import logging
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import Select, delete, func, select
 from sqlalchemy.orm import Session
 
 from benchyard_service.database import Database, in_batches
 from benchyard_service.history.recording import record_survey
 from benchyard_service.history.settings import gets_findings
 from benchyard_service.history.survey import Survey, survey_branch
-from benchyard_service.history.tables import BacklogRow, ChangeRow
+from benchyard_service.history.tables import BacklogRow, ChangeRow, FindingRow
 from benchyard_service.history.timeline import Line
 from benchyard_service.projects.store import lock_project
 from benchyard_service.projects.tables import ProjectRow
+from benchyard_service.runs.tables import SeriesRow
 from benchyard_service.schema import now
 
 QUIET, LONGEST_WAIT = timedelta(seconds=10), timedelta(minutes=2)
 """Shards and backfills come in bursts, which are cheaper and truer examined whole."""
+
+_BRANCHES = select(BacklogRow.project_id, BacklogRow.branch, func.max(BacklogRow.id)).group_by(
+    BacklogRow.project_id, BacklogRow.branch
+)
 
 log = logging.getLogger(__name__)
 _turns: defaultdict[tuple[int, str], threading.Lock] = defaultdict(threading.Lock)
@@ -28,25 +34,30 @@ _turns: defaultdict[tuple[int, str], threading.Lock] = defaultdict(threading.Loc
 
 def catch_up(database: Database, project: str | None = None) -> None:
     """Call it outside any session. With nothing to do, it costs one query."""
-    query = select(BacklogRow.project_id, BacklogRow.branch, func.max(BacklogRow.id))
-    if project is not None:
-        query = query.join(ProjectRow).where(ProjectRow.name == project)
-    with database.reading() as session:
-        behind = session.execute(query.group_by(BacklogRow.project_id, BacklogRow.branch)).all()
-    for project_id, branch, newest in behind:
-        _catch_up_branch(database, project_id, branch, newest)
+    named = BacklogRow.project_id.in_(select(ProjectRow.id).where(ProjectRow.name == project))
+    for behind in _behind(database, _BRANCHES if project is None else _BRANCHES.where(named)):
+        _catch_up_branch(database, *behind)
+
+
+def catch_up_around(database: Database, table: type[FindingRow | SeriesRow], public_id: str) -> None:
+    """For the project that a finding or a series belongs to."""
+    owner = select(table.project_id).where(table.public_id == public_id)
+    for behind in _behind(database, _BRANCHES.where(BacklogRow.project_id.in_(owner))):
+        _catch_up_branch(database, *behind)
 
 
 def catch_up_where_due(database: Database) -> None:
     due = (func.max(BacklogRow.queued_at) <= now() - QUIET) | (func.min(BacklogRow.queued_at) <= now() - LONGEST_WAIT)
-    query = select(BacklogRow.project_id, BacklogRow.branch, func.max(BacklogRow.id))
-    with database.reading() as session:
-        behind = session.execute(query.group_by(BacklogRow.project_id, BacklogRow.branch).having(due)).all()
-    for project_id, branch, newest in behind:
+    for behind in _behind(database, _BRANCHES.having(due)):
         try:
-            _catch_up_branch(database, project_id, branch, newest)
+            _catch_up_branch(database, *behind)
         except Exception:
-            log.exception("looking for steps failed in project %d, and will be tried again", project_id)
+            log.exception("looking for steps failed in project %d, and will be tried again", behind[0])
+
+
+def _behind(database: Database, query: Select[int, str, int]) -> Sequence[tuple[int, str, int]]:
+    with database.reading() as session:
+        return session.execute(query).all()
 
 
 def _catch_up_branch(database: Database, project_id: int, branch: str, newest: int) -> None:

@@ -9,8 +9,9 @@ from benchyard.wire.findings import Finding, FindingDetail, FindingQuery, Invest
 from benchyard_service.access.callers import CanMaintain, CanRead
 from benchyard_service.feature import BaseUrl, Db
 from benchyard_service.history import findings
-from benchyard_service.history.catching_up import catch_up
+from benchyard_service.history.catching_up import catch_up, catch_up_around
 from benchyard_service.history.investigating import investigate
+from benchyard_service.history.tables import FindingRow
 
 router = APIRouter(prefix="/api/v1", tags=["findings"])
 
@@ -28,7 +29,7 @@ def list_findings(
 @router.get("/findings/{finding_id}")
 def get_finding(finding_id: Name, database: Db, access: CanRead, base_url: BaseUrl) -> FindingDetail:
     """Its changes are at `/api/v1/changes?finding=`."""
-    catch_up(database)
+    catch_up_around(database, FindingRow, finding_id)
     with database.reading() as session:
         return findings.describe_finding_in_full(session, findings.find_finding(session, access, finding_id), base_url)
 

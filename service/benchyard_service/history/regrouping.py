@@ -34,8 +34,7 @@ def regroup(session: Session, survey: Survey, changes: Sequence[ChangeRow], cata
         for other in claimants[1:]:
             _merge(session, other, finding)
         if finding.commit != commit:
-            note_event(session, finding, "moved", f"From {short(finding.commit)} to {short(commit)}.")
-            finding.commit = commit
+            _move(session, line, finding, commit)
             touched.add(finding)
         for row in rows:
             if row.finding is not finding:
@@ -123,6 +122,14 @@ def _rebased(session: Session, line: Line, commit: str) -> list[FindingRow]:
         .where(CommitRow.subject == subject.correlate(None).scalar_subquery())
     )
     return [finding for finding in session.scalars(query) if finding.commit not in line.places]
+
+
+def _move(session: Session, line: Line, finding: FindingRow, commit: str) -> None:
+    note_event(session, finding, "moved", f"From {short(finding.commit)} to {short(commit)}.")
+    if finding.commit not in line.places:
+        # It was rebased, and its culprit with it.
+        finding.culprit = None
+    finding.commit, finding.confirmed = commit, finding.confirmed or None
 
 
 def _merge(session: Session, finding: FindingRow, into: FindingRow) -> None:

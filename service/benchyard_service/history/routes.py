@@ -23,12 +23,14 @@ from benchyard_service.access.callers import CanMaintain, CanRead
 from benchyard_service.feature import Db
 from benchyard_service.history import changes, joins, settings
 from benchyard_service.history.backlog import note_everything
-from benchyard_service.history.catching_up import catch_up
+from benchyard_service.history.catching_up import catch_up, catch_up_around
 from benchyard_service.history.drift import measure_drift
 from benchyard_service.history.noise import noise_report
 from benchyard_service.history.series_history import history_of_many, history_of_one
+from benchyard_service.history.tables import FindingRow
 from benchyard_service.paging import Paging
 from benchyard_service.projects.store import lock_project
+from benchyard_service.runs.tables import SeriesRow
 
 router = APIRouter(prefix="/api/v1", tags=["history"])
 
@@ -36,7 +38,10 @@ router = APIRouter(prefix="/api/v1", tags=["history"])
 @router.get("/changes")
 def list_changes(query: Annotated[ChangeQuery, Query()], database: Db, access: CanRead) -> Page[Change]:
     """The steps at a branch's own commits, newest first, up to date with every acknowledged upload."""
-    catch_up(database, None if query.finding else query.project)
+    if query.finding:
+        catch_up_around(database, FindingRow, query.finding)
+    else:
+        catch_up(database, query.project)
     with database.reading() as session:
         return changes.list_changes(session, access, query)
 
@@ -53,7 +58,7 @@ def get_history(query: Annotated[HistoryQuery, Query()], database: Db, access: C
 def get_series_history(
     series_id: Name, query: Annotated[SeriesHistoryQuery, Query()], database: Db, access: CanRead
 ) -> History:
-    catch_up(database)
+    catch_up_around(database, SeriesRow, series_id)
     with database.reading() as session:
         return history_of_one(session, access, series_id, query)
 

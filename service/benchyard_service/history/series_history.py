@@ -47,7 +47,7 @@ _MOST_VALUES = 500_000
 def history_of_many(session: Session, access: Access, query: HistoryQuery) -> History:
     """A page of the series that the newest measured commits have."""
     book, wanted = SeriesBook(session), series_filter(query)
-    return _history(access, book, session, query, lambda number: wanted is None or wanted(book.catalog[number]))
+    return _history(session, access, book, query, lambda number: wanted is None or wanted(book.catalog[number]))
 
 
 def history_of_one(session: Session, access: Access, series_id: str, query: SeriesHistoryQuery) -> History:
@@ -56,11 +56,11 @@ def history_of_one(session: Session, access: Access, series_id: str, query: Seri
     where = {"project": session.get_one(ProjectRow, series.project_id).name, "suite": series.suite}
     whole = HistoryQuery.model_validate(query.model_dump() | where | {"config": series.config})
     wanted = series.joined_to or series.id
-    return _history(access, SeriesBook(session), session, whole, lambda number: number == wanted)
+    return _history(session, access, SeriesBook(session), whole, lambda number: number == wanted)
 
 
 def _history(
-    access: Access, book: SeriesBook, session: Session, query: HistoryQuery, admits: Callable[[int], bool]
+    session: Session, access: Access, book: SeriesBook, query: HistoryQuery, admits: Callable[[int], bool]
 ) -> History:
     if (metric := STANDARD_METRICS.get(query.metric)) is None:
         raise InvalidInputError(f"A history's `metric` is one of {', '.join(STANDARD_METRICS)}.")

@@ -71,9 +71,8 @@ def _place(line: Line, finding: FindingRow, narrowest: ChangeRow) -> None:
     if finding.commit not in line.places:
         return
     place = line.places[finding.commit]
-    suspects = {point.sha for point in line.points[place : place + narrowest.commits_between + 1]}
-    if finding.culprit and finding.culprit not in suspects and finding.last_good != narrowest.last_good:
-        finding.culprit = finding.confirmed = None
+    if not place <= line.places.get(finding.culprit or "", place) <= place + narrowest.commits_between:
+        finding.culprit = None
     if finding.confirmed is False and finding.last_good != narrowest.last_good:
         finding.confirmed = None
     finding.last_good, finding.ordered_at = narrowest.last_good, line.points[place].ordered_at

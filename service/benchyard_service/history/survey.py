@@ -32,6 +32,7 @@ _INFLUENCE = 16
 _OVERLAP = 4
 """Blocks overlap by this much, so that a step of unsure place on their border is not lost to both."""
 _SPARKLINE_SIDE = 15
+_WILDEST_RATIO = 1e12
 _FAINT_SHARE, _FAINT_MULTIPLE = 0.6, 1.5
 
 
@@ -87,7 +88,8 @@ def _survey_build(survey: Survey, book: SeriesBook, build: tuple[str, str], entr
             _survey_track(survey, book, build, track, range(len(track.stops) // BLOCK + 1))
         return
     changed: dict[str, set[int]] = {"": set()}
-    for entry in entries:
+    # The oldest first, since walking to it passes all the others.
+    for entry in sorted(entries, key=lambda entry: entry.ordered_at or entry.queued_at):
         assert entry.point
         assert entry.ordered_at
         place = line.locate(entry.point, entry.ordered_at)
@@ -159,7 +161,8 @@ def _detect(line: Line, grid: Grid, partial_view: Block | None) -> Iterator[Dete
         firsts = (series.runs > 0).argmax(axis=0).tolist()
         partial_view.first_seen |= {n: grid.stops[first].place for n, first in zip(grid.series, firsts, strict=True)}
     min_change, _ = thresholds(grid.names, line.project.settings)
-    steps, environments = find_steps(series, grid.layout, min_change), Environments(grid)
+    steps = [step for step in find_steps(series, grid.layout, min_change) if _is_plausible(step)]
+    environments = Environments(grid)
     borders: dict[int, list[int]] = {}
     for step in steps:
         borders.setdefault(step.state, [0, len(grid.stops)]).insert(-1, step.point)
@@ -171,6 +174,11 @@ def _detect(line: Line, grid: Grid, partial_view: Block | None) -> Iterator[Dete
         row.environment = [difference.model_dump() for difference in environments.at_step(step.state, *levels)]
         usable = np.where(series.weights[:, step.state] > 0, series.logs[:, step.state], np.nan)
         yield Detected(row, _sparkline(grid.names[step.state].id, usable, step.point), spacing)
+
+
+def _is_plausible(step: Step) -> bool:
+    """A file can hold any number, and one that overflows must not stop a branch's history for good."""
+    return all(1 / _WILDEST_RATIO < 1 + change < _WILDEST_RATIO for change in (step.low, step.change, step.high))
 
 
 def _change_row(line: Line, grid: Grid, step: Step, min_change: float) -> ChangeRow:

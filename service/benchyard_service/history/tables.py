@@ -68,7 +68,7 @@ class FindingRow(Base):
     merged_into: Mapped[str | None] = mapped_column(index=True)
 
     told: Mapped[list[str]]
-    """The events that have been queued for it."""
+    """The events that have been queued for it, and why any was not."""
     has_news: Mapped[bool] = mapped_column(index=True)
     """It has changed since it was last considered for a message."""
 

@@ -5,8 +5,10 @@ from datetime import timedelta
 from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session
 
+from benchyard.units import counted
 from benchyard.wire.notifications import EventName
 from benchyard_service.feature import Service
+from benchyard_service.history.events import note_event
 from benchyard_service.history.findings import describe_findings
 from benchyard_service.history.settings import history_settings
 from benchyard_service.history.tables import BacklogRow, FindingRow
@@ -15,6 +17,8 @@ from benchyard_service.notify.outbox import enqueue
 from benchyard_service.notify.targets import link_base, subscribers
 from benchyard_service.projects.store import lock_project
 from benchyard_service.schema import now
+
+_TOO_OLD = "too_old"
 
 
 def announce_findings(service: Service) -> None:
@@ -37,9 +41,16 @@ def _with_news() -> Select[FindingRow]:
 
 
 def _untold(session: Session, finding: FindingRow) -> list[EventName]:
-    recent = finding.ordered_at > now() - timedelta(days=history_settings(session, finding.project_id).recent_days)
+    days = history_settings(session, finding.project_id).recent_days
+    recent = finding.ordered_at > now() - timedelta(days=days)
     is_alarm = finding.status == "open" and finding.direction == "regression" and not finding.is_provisional
     is_known = "finding.opened" in finding.told or (is_alarm and recent)
+    if is_alarm and not is_known and _TOO_OLD not in finding.told:
+        finding.told = [*finding.told, _TOO_OLD]
+        if subscribers(session, finding.project_id, "finding.opened"):
+            note_event(
+                session, finding, "untold", f"Its commit is older than the project's {counted(days, 'recent day')}."
+            )
     due: dict[EventName, bool] = {
         "finding.opened": is_known,
         "finding.culprit": finding.culprit is not None and finding.status in ("open", "acknowledged"),
@@ -57,3 +68,4 @@ def _tell(service: Service, session: Session, finding: FindingRow, event: EventN
         else:
             body = webhook.message(event, described.model_dump(mode="json"))
         enqueue(session, target, event, finding.public_id, body)
+        note_event(session, finding, "told", f"Queued {event} for a {target.kind} target.")

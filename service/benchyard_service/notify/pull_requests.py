@@ -42,7 +42,8 @@ def note_push(session: Session, run: RunRow) -> None:
     if not (run.pull_request and run.commit) or run.dirty or not subscribers(session, run.project_id, EVENT):
         return
     # Old results that are uploaded later must not wake closed pull requests.
-    if run.ordered_at < now() - timedelta(days=history_settings(session, run.project_id).recent_days):
+    oldest = now() - timedelta(days=history_settings(session, run.project_id).recent_days)
+    if run.ordered_at < oldest and not run.origin_job:
         return
     key = {"project_id": run.project_id, "pull_request": run.pull_request, "commit": run.commit}
     push = session.get(PushRow, key) or PushRow(**key, ordered_at=run.ordered_at, first_run_id=run.id)
