@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from benchyard.cli.calls import Many, call, group, segment, show, show_list
 from benchyard.cli.options import JsonOption, ProjectOption, ServerOption, TokenOption
+from benchyard.wire.common import Page
 
 app = group("list")
 FindingId = Annotated[str, typer.Argument(metavar="FINDING")]
@@ -26,7 +27,6 @@ def list_findings(
 ) -> None:
     """List the findings that need attention, the gravest first. The default."""
     from benchyard.cli.finding_reports import print_findings
-    from benchyard.wire.common import Page
     from benchyard.wire.findings import Finding
 
     query = {"project": project, "branch": branch, "status": status, "direction": direction, "order": order}

@@ -1,6 +1,6 @@
 """`benchyard history`. Heavy imports wait until a command runs, so that the others start fast."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -8,20 +8,14 @@ from benchyard.cli import findings, notifications
 from benchyard.cli.calls import Many, call, connect, group, segment, show, show_list
 from benchyard.cli.options import JsonOption, ProjectOption, ServerOption, TokenOption
 from benchyard.cli.output import say
+from benchyard.cli.series_options import SeriesOptions, with_series_options
 from benchyard.errors import InvalidInputError
+from benchyard.wire.common import Page
 
 history_app = group("show")
-Branch = Annotated[str | None, typer.Option(help="By default, the project's default branch.")]
-Suite = Annotated[str | None, typer.Option(help="Only this suite.")]
-Config = Annotated[str | None, typer.Option(help="Only this config.")]
-Programs = Annotated[Many, typer.Option(help="Only this program or glob; repeats.")]
-Benchmarks = Annotated[Many, typer.Option("--benchmark", "-b", help="Only this benchmark or glob; repeats.")]
-Axes = Annotated[Many, typer.Option("--axis", "-a", help="Only NAME=VALUE; repeats.")]
-Devices = Annotated[Many, typer.Option(help="Part of a GPU's name, or cpu; repeats.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")]
 Commits = Annotated[int, typer.Option(help="How many of the newest measured commits.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
-_NOT_QUERY = ("as_json", "server", "token")
 
 
 def register(app: typer.Typer) -> None:
@@ -30,109 +24,63 @@ def register(app: typer.Typer) -> None:
     app.add_typer(notifications.app, name="notify", help="Say where messages go, and see how they fared.")
 
 
-def _query(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's options are named as its route's parameters."""
-    return {name: value for name, value in arguments.items() if name not in _NOT_QUERY}
-
-
 @history_app.command("show")
+@with_series_options
 def show_history(
-    project: ProjectOption = None,
-    branch: Branch = None,
-    suite: Suite = None,
-    config: Config = None,
-    program: Programs = None,
-    benchmark: Benchmarks = None,
-    axis: Axes = None,
-    device: Devices = None,
+    series: SeriesOptions,
     metric: Annotated[str, typer.Option(help="time, batch_time, cpu_time, bandwidth, item_rate or cycles.")] = "time",
     commits: Commits = 30,
     limit: Limit = 100,
-    as_json: JsonOption = False,
-    server: ServerOption = None,
-    token: TokenOption = None,
 ) -> None:
     """Show a line for each series, or a line for each commit where the filters leave one series. The default."""
-    query = _query(locals())
     from benchyard.cli.history_reports import print_history
     from benchyard.wire.history import History
 
-    show(call(server, token, History, "GET", "/api/v1/history", query), print_history, as_json)
+    show(series.get(History, "history", metric=metric, commits=commits, limit=limit), print_history, series.as_json)
 
 
 @history_app.command()
+@with_series_options
 def changes(
-    project: ProjectOption = None,
-    branch: Branch = None,
-    suite: Suite = None,
-    config: Config = None,
-    program: Programs = None,
-    benchmark: Benchmarks = None,
-    axis: Axes = None,
-    device: Devices = None,
+    series: SeriesOptions,
     direction: Annotated[str | None, typer.Option(help="regression or improvement.")] = None,
     finding: Annotated[str | None, typer.Option(help="Only this finding's, the largest first.")] = None,
     limit: Limit = 100,
-    as_json: JsonOption = False,
-    server: ServerOption = None,
-    token: TokenOption = None,
 ) -> None:
     """List steps, the newest commit first."""
-    query = _query(locals())
     from benchyard.cli.history_reports import print_changes
-    from benchyard.wire.common import Page
     from benchyard.wire.history import Change
 
-    show_list(call(server, token, Page[Change], "GET", "/api/v1/changes", query), print_changes, "steps", as_json)
+    page = series.get(Page[Change], "changes", direction=direction, finding=finding, limit=limit)
+    show_list(page, print_changes, "steps", series.as_json)
 
 
 @history_app.command()
+@with_series_options
 def drift(
-    tag: Annotated[str | None, typer.Argument(help="By default, the newest tag before the newest commit.")] = None,
-    project: ProjectOption = None,
-    branch: Branch = None,
-    suite: Suite = None,
-    config: Config = None,
-    program: Programs = None,
-    benchmark: Benchmarks = None,
-    axis: Axes = None,
-    device: Devices = None,
+    series: SeriesOptions,
+    tag: Annotated[str | None, typer.Argument(metavar="[TAG]", help="By default, the last release.")] = None,
     commits: Commits = 60,
-    as_json: JsonOption = False,
-    server: ServerOption = None,
-    token: TokenOption = None,
 ) -> None:
     """Show how far each suite and benchmark has moved since a release."""
-    query = _query(locals())
     from benchyard.cli.history_reports import print_drifts
-    from benchyard.wire.common import Page
     from benchyard.wire.history import Drift
 
-    show_list(call(server, token, Page[Drift], "GET", "/api/v1/drift", query), print_drifts, "results", as_json)
+    show_list(series.get(Page[Drift], "drift", tag=tag, commits=commits), print_drifts, "results", series.as_json)
 
 
 @history_app.command()
+@with_series_options
 def noise(
-    project: ProjectOption = None,
-    branch: Branch = None,
-    suite: Suite = None,
-    config: Config = None,
-    program: Programs = None,
-    benchmark: Benchmarks = None,
-    axis: Axes = None,
-    device: Devices = None,
+    series: SeriesOptions,
     change: Annotated[float, typer.Option(help="The change to be shown, as a fraction.")] = 0.02,
     limit: Limit = 100,
-    as_json: JsonOption = False,
-    server: ServerOption = None,
-    token: TokenOption = None,
 ) -> None:
     """Rank the states that are too noisy to show a change, and say why."""
-    query = _query(locals())
     from benchyard.cli.history_reports import print_noise
     from benchyard.wire.history import NoiseReport
 
-    show(call(server, token, NoiseReport, "GET", "/api/v1/noise", query), print_noise, as_json)
+    show(series.get(NoiseReport, "noise", change=change, limit=limit), print_noise, series.as_json)
 
 
 @history_app.command()
@@ -164,7 +112,7 @@ Renamed = tuple[str, str] | None
 @history_app.command()
 def join(
     project: ProjectOption = None,
-    suite: Suite = None,
+    suite: Annotated[str | None, typer.Option(help="Only this suite.")] = None,
     program: Annotated[Renamed, typer.Option(metavar="OLD NEW", help="The same name twice narrows the join.")] = None,
     benchmark: Annotated[Renamed, typer.Option(metavar="OLD NEW", help="Likewise.")] = None,
     axis: Annotated[Many, typer.Option(metavar="OLD=NEW", help="A renamed axis; repeats.")] = None,
@@ -206,7 +154,6 @@ def joins(
 ) -> None:
     """List the joins."""
     from benchyard.cli.history_reports import print_joins
-    from benchyard.wire.common import Page
     from benchyard.wire.history import Join
 
     with connect(server, token) as connection:

@@ -12,6 +12,7 @@ from benchyard.cli.calls import Many, call, connect, group, segment, show_list
 from benchyard.cli.options import JsonOption, ProjectOption, ServerOption, TokenOption
 from benchyard.cli.output import print_table, say
 from benchyard.errors import BenchyardError
+from benchyard.wire.common import Page
 
 if TYPE_CHECKING:
     from benchyard.wire.notifications import Delivery, Target
@@ -61,7 +62,6 @@ def list_targets(
     project: ProjectOption = None, as_json: JsonOption = False, server: ServerOption = None, token: TokenOption = None
 ) -> None:
     """List the targets. The default."""
-    from benchyard.wire.common import Page
     from benchyard.wire.notifications import Target
 
     with connect(server, token) as connection:
@@ -104,7 +104,6 @@ def deliveries(
     token: TokenOption = None,
 ) -> None:
     """List messages, newest first, with why any failed."""
-    from benchyard.wire.common import Page
     from benchyard.wire.notifications import Delivery
 
     query = {"project": project, "status": status, "limit": limit}

@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, select, tuple_
 from sqlalchemy.orm import Session
 
 from benchyard.nvbench.records import gpu_model
-from benchyard.units import counted
-from benchyard_service.compare.selection import NewestOfEachSeries, Selection, runs_along, short
+from benchyard.units import counted, short
+from benchyard_service.compare.selection import NewestOfEachSeries, Selection, runs_along
 from benchyard_service.projects.lineage import Point, find_point, in_history, lineage
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.loading import load_tables

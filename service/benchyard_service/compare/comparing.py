@@ -9,10 +9,11 @@ from benchyard.comparison.answer import Draft, draft_answer
 from benchyard.comparison.engine import Evaluation, Question, evaluate
 from benchyard.comparison.tables import RunTable
 from benchyard.errors import InvalidInputError, NotFoundError
+from benchyard.units import short
 from benchyard.wire.comparisons import CompareOptions, CompareQuery, Comparison
 from benchyard_service.access.permissions import Access
 from benchyard_service.compare.baseline import find_baseline, find_history
-from benchyard_service.compare.selection import JobSides, Selection, short
+from benchyard_service.compare.selection import JobSides, Selection
 from benchyard_service.compare.selectors import Names, named_runs
 from benchyard_service.history.known import known_changes
 from benchyard_service.jobs.comparing import job_sides

@@ -7,8 +7,9 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from benchyard.errors import InvalidInputError, NotFoundError
+from benchyard.units import short
 from benchyard_service.access.permissions import Access
-from benchyard_service.compare.selection import FURTHEST_COMMITS, NewestOfEachSeries, Selection, runs_along, short
+from benchyard_service.compare.selection import FURTHEST_COMMITS, NewestOfEachSeries, Selection, runs_along
 from benchyard_service.projects.lineage import lineage, on_branch
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.describing import find_run
