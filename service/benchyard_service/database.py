@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -19,6 +20,8 @@ from benchyard_service.schema import Base
 
 APPLICATION_NAME = "benchyard"
 _LOCK_WAIT_SECONDS = 60
+_SILENT_WRITER_SECONDS = 300
+"""A server whose host lost power closes no connection, and would keep its locks from the others for hours."""
 _SCHEMA_LOCK = 0x62656E6368
 _WRITES = "benchyard_writes"
 _IGNORES_REFERENCES = "benchyard_ignores_references"
@@ -51,7 +54,10 @@ class Database:
         """One transaction, durable once the block ends. On SQLite it shuts out other writers: keep it short."""
         with self._turn(), Session(self._writer, expire_on_commit=False) as session, session.begin():
             if not self.is_sqlite:
-                session.connection().exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
+                session.connection().exec_driver_sql(
+                    f"SELECT set_config('lock_timeout', '{_LOCK_WAIT_SECONDS}s', true), "
+                    f"set_config('idle_in_transaction_session_timeout', '{_SILENT_WRITER_SECONDS}s', true)"
+                )
             yield session
 
     @contextmanager
@@ -156,7 +162,8 @@ def _sqlite_engine(url: URL) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         # The driver's own transactions would leave reads and DDL out.
         connection.isolation_level = None
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "journal_size_limit=67108864"):
+        _use_write_ahead_log(connection)
+        for pragma in ("synchronous=FULL", "foreign_keys=ON", "journal_size_limit=67108864"):
             connection.execute(f"PRAGMA {pragma}")
 
     @event.listens_for(engine, "begin")
@@ -170,6 +177,19 @@ def _sqlite_engine(url: URL) -> Engine:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get(_WRITES) else "BEGIN")
 
     return engine
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """Of two processes that open a new file together, SQLite refuses one at once instead of making it wait."""
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
 
 def upsert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:

@@ -10,8 +10,10 @@ from pathlib import Path
 import httpx
 import psycopg
 import pytest
+from sqlalchemy.exc import DBAPIError
 
 from benchyard.connection import Connection
+from benchyard_service.projects.store import lock_project
 from tests.support.api import problem
 from tests.support.operation import (
     administer,
@@ -23,7 +25,7 @@ from tests.support.operation import (
     start_upload,
 )
 from tests.support.postgres import Postgres, find_binaries
-from tests.support.servers import wait_until
+from tests.support.servers import app_in_process, wait_until
 from tests.support.workers import is_running
 
 
@@ -83,6 +85,16 @@ def test_kill_during_uploads_loses_no_acknowledged_run_and_leaves_nothing(start_
     again = {number: server.api.upload(run_body(), label=f"n={number}") for number in tried}
     assert acknowledged.items() <= again.items()
     assert len(server.api.get("/api/v1/runs", limit=1000)["items"]) == len(tried)
+
+
+def test_a_server_that_vanishes_in_a_transaction_does_not_block_the_others(postgres_url, monkeypatch):
+    with app_in_process(postgres_url) as api:
+        api.upload(run_body())
+        monkeypatch.setattr("benchyard_service.database._SILENT_WRITER_SECONDS", 1)
+        with suppress(DBAPIError), api.service.database.writing() as vanished:
+            monkeypatch.undo()
+            lock_project(vanished, 1)
+            assert api.post_run(run_body(), label="n=1").status_code == 201
 
 
 def test_sigterm_lets_an_upload_finish_and_leaves_one_file(server, sqlite_url):

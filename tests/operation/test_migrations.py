@@ -1,5 +1,8 @@
 import signal
+import sqlite3
 import sys
+import threading
+from contextlib import closing
 
 import pytest
 from alembic.migration import MigrationContext
@@ -72,6 +75,16 @@ def test_the_migrations_give_the_declared_schema_on_postgres(postgres_server, po
         Base.metadata.create_all(declared)
         assert schema_faults(migrated) == []
         assert layout(migrated) == layout(declared)
+
+
+def test_a_new_sqlite_file_that_another_process_is_opening_is_waited_for(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "new.db", check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        done = threading.Timer(0.5, other.rollback)
+        done.start()
+        with connected(tmp_path / "new.db") as connection:
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+        done.join()
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(api, database_url):
