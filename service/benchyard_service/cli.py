@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 import uvicorn
 
-from benchyard.cli.running import new_app, run_app
+from benchyard.cli.running import new_app, print_version, run_app
 from benchyard.errors import InvalidInputError
 from benchyard_service.access.callers import FIRST_TOKEN_ADVICE
 from benchyard_service.access.commands import token_app
@@ -37,6 +37,7 @@ def serve(
     database: DatabaseOption = None,
     public_url: Annotated[str | None, typer.Option(help="The address that people reach it at, for links.")] = None,
     demo: Annotated[bool, typer.Option("--demo", help="Serve recorded H100 runs from a separate database.")] = False,
+    _version: Annotated[bool, typer.Option("--version", callback=print_version, help="Show the release.")] = False,
 ) -> None:
     """Migrate the database, then serve Benchyard. The subcommands do administration."""
     context.obj = database or (str(data_folder() / DEMO_FILE) if demo else None)

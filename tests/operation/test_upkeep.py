@@ -23,9 +23,10 @@ from benchyard_service.runs.tables import (
 )
 from benchyard_service.schema import now
 from tests.support.api import commit_fields, problem, sha
-from tests.support.operation import administer, all_rows, connected, metric, run_body, sample_files
+from tests.support.operation import administer, all_rows, connected, metric, run_body, sample_files, upload_a_regression
 from tests.support.recordings import recorded, recorded_files
 from tests.support.servers import run_command
+from tests.support.workers import runs_of
 
 DAMAGE = {
     "samples cannot be read": update(SamplesRow).values(content=b"\x91\x92\xc4\x06\x01noise\xc0"),
@@ -109,6 +110,16 @@ def test_a_deleted_runs_commit_stays_where_it_links_others(sqlite_api, sqlite_ur
     runs = [sqlite_api.upload(run_body(), **commit_fields(number)) for number in range(3)]
     administer(sqlite_url, "delete-run", runs[1])
     assert {commit.sha for commit in all_rows(sqlite_url)["commits"]} == {sha(0), sha(1), sha(2)}
+
+
+def test_deleting_the_slow_runs_takes_their_step_away(api, database_url):
+    upload_a_regression(api, "lib")
+    assert [change["commit"] for change in api.get("/api/v1/changes", project="lib")["items"]] == [sha(6)]
+
+    administer(database_url, "delete-run", *(run["id"] for run in runs_of(api)[6:]))
+
+    assert api.get("/api/v1/changes", project="lib")["items"] == []
+    assert api.get("/api/v1/findings", project="lib")["items"] == []
 
 
 def test_features_hear_of_a_deletion_while_the_run_is_still_there(sqlite_api):

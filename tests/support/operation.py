@@ -15,7 +15,9 @@ from typer.testing import CliRunner
 from benchyard_service.cli import app
 from benchyard_service.database import Database
 from benchyard_service.schema import Base
-from tests.support.api import files_in, h100_run, tar_of
+from tests.support.api import commit_fields, files_in, h100_run, sha, succeeded, tar_of
+from tests.support.documents import times
+from tests.support.receivers import SECRET
 
 _WRITING_STATES = """
     SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -110,6 +112,21 @@ def read_to_end(connection):
         except ConnectionResetError:
             pass
     return received
+
+
+def add_webhook(api, project, url):
+    target = {"project": project, "kind": "webhook", "url": url, "secret": SECRET}
+    return api.post("/api/v1/targets", target | {"events": ["finding.opened", "pull_request.compared"]})["id"]
+
+
+def upload_a_regression(api, project):
+    """Six commits at one level, three that are 10% slower, and a pull request on the last."""
+    succeeded(api.http.patch("/api/v1/history/settings", params={"project": project}, json={"recent_days": 36_500}))
+    for number in range(9):
+        scan = 1e-3 * (1.1 if number >= 6 else 1) * (1 + number % 2 / 2000)
+        api.upload(times(scan=scan, sort=2e-3), project=project, **commit_fields(number))
+    proposal = commit_fields(9, branch="feature", pull_request="1", merge_base=sha(8))
+    api.upload(times(scan=1.1e-3, sort=2e-3), project=project, **proposal)
 
 
 def metric(api, name):

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from prometheus_client.core import GaugeMetricFamily
-from sqlalchemy import func, select
+from sqlalchemy import func, select, true
 from sqlalchemy.orm import Session
 
 from benchyard_service.access.permissions import Access
 from benchyard_service.database import Database
+from benchyard_service.history.tables import BacklogRow
 from benchyard_service.jobs.fleet import visible_workers
 from benchyard_service.jobs.tables import JobRow, WorkerRow
+from benchyard_service.notify.tables import DeliveryRow, TargetRow
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.tables import RunRow
 from benchyard_service.schema import now
@@ -21,6 +23,8 @@ def read_gauges(database: Database, access: Access) -> Iterator[GaugeMetricFamil
         yield from _runs(session, access)
         yield from _jobs(session, access)
         yield _workers(session, access)
+        yield _backlog(session, access)
+        yield _deliveries(session, access)
         if access.spans_all_projects:
             yield GaugeMetricFamily("benchyard_database_bytes", "The database's size.", _size(database, session))
 
@@ -51,6 +55,24 @@ def _workers(session: Session, access: Access) -> GaugeMetricFamily:
     online = visible_workers(access).where(WorkerRow.online_until > now()).subquery()
     count = session.scalars(select(func.count()).select_from(online)).one()
     return GaugeMetricFamily("benchyard_workers_online", "Workers whose heartbeat is current.", count)
+
+
+def _backlog(session: Session, access: Access) -> GaugeMetricFamily:
+    query = select(func.min(BacklogRow.queued_at)).where(access.may_read(BacklogRow.project_id))
+    oldest = session.scalar(query)
+    waited = (now() - oldest).total_seconds() if oldest else 0
+    return GaugeMetricFamily("benchyard_history_lag_seconds", "The longest that a run awaits step detection.", waited)
+
+
+def _deliveries(session: Session, access: Access) -> GaugeMetricFamily:
+    messages = GaugeMetricFamily("benchyard_deliveries", "Notifications by status.", labels=["project", "status"])
+    query = select(ProjectRow.name, DeliveryRow.status, func.count()).join_from(DeliveryRow, TargetRow).join(ProjectRow)
+    # Not for visitors of a public project: that it has targets is not public.
+    if access.role is not None:
+        query = query.where(true() if access.spans_all_projects else ProjectRow.id == access.project_id)
+        for project, status, count in session.execute(query.group_by(ProjectRow.name, DeliveryRow.status)):
+            messages.add_metric([project, status], count)
+    return messages
 
 
 def _size(database: Database, session: Session) -> int:
