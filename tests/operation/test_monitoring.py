@@ -9,9 +9,20 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchyard.errors import BenchyardError
 from tests.support.api import problem
-from tests.support.operation import administer, bearer, connected, metric, new_token, run_body
+from tests.support.operation import (
+    add_webhook,
+    administer,
+    bearer,
+    connected,
+    metric,
+    new_token,
+    run_body,
+)
 from tests.support.postgres import free_port
+from tests.support.receivers import Receiver
+from tests.support.recordings import ROOT
 from tests.support.servers import BIN, wait_until
+from tests.support.surface import public_names
 from tests.support.workers import submit
 
 PASSWORD = "s3cr3t-word"
@@ -47,6 +58,16 @@ def test_metrics_show_the_queue(api):
     assert metric(api, 'benchyard_oldest_queued_job_seconds{project="lib"}') > 0
 
 
+def test_metrics_show_work_that_waits(api):
+    with Receiver() as receiver:
+        api.post(f"/api/v1/targets/{add_webhook(api, 'lib', receiver.url)}/test")
+    api.upload(run_body())
+    assert metric(api, 'benchyard_deliveries{project="lib",status="pending"}') == 1
+    assert metric(api, "benchyard_history_lag_seconds") > 0
+    api.get("/api/v1/changes", project="default")
+    assert metric(api, "benchyard_history_lag_seconds") == 0
+
+
 def test_metrics_show_a_caller_only_what_it_may_read(sqlite_api, sqlite_url):
     for project in ("mine", "hidden", "open"):
         sqlite_api.upload(run_body(), project=project)
@@ -63,6 +84,12 @@ def test_metrics_show_a_caller_only_what_it_may_read(sqlite_api, sqlite_url):
     assert seen({}) == ({"open"}, False)
     assert seen(bearer(scoped)) == ({"open", "mine"}, False)
     assert seen(bearer(everywhere)) == ({"open", "mine", "hidden"}, True)
+
+
+def test_every_metric_is_documented(sqlite_api):
+    manual = (ROOT / "docs/operation.md").read_text()
+    exported = {name.split()[1] for name in public_names(sqlite_api) if name.startswith("metric ")}
+    assert exported == set(re.findall(r"`(benchyard_\w+)`", manual))
 
 
 def test_a_request_id_is_kept_only_if_it_is_plain(sqlite_api):
