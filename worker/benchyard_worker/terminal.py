@@ -1,6 +1,8 @@
 """What the person who started the worker sees."""
 
+import io
 import re
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -23,6 +25,9 @@ class Terminal:
 
     def __init__(self, *, verbose: bool) -> None:
         self.verbose = verbose
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A benchmark's name that the locale cannot spell must not end its run.
+            sys.stdout.reconfigure(errors="backslashreplace")
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._printing = threading.Lock()
         text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))

@@ -1,6 +1,7 @@
 """Stands in for an NVBench program: it writes a recorded state for each one that `suite.json` describes.
 
 A benchmark there has a `name`, and may have `axes`, a `slowdown`, a run-to-run `noise` and a `fate`.
+`slowdowns` gives the first calls in a checkout a slowdown or a fate each.
 Only the standard library is imported, so that it starts fast and under any interpreter.
 """
 
@@ -77,6 +78,16 @@ def meet_fate(fate):
         time.sleep(600)
 
 
+def luck_of_this_call(benchmark):
+    if "slowdowns" not in benchmark:
+        return {}
+    with Path("called").open("a") as tally:
+        earlier = tally.tell()
+        tally.write(".")
+    luck = [*benchmark["slowdowns"][earlier:], 1][0]
+    return {"fate" if isinstance(luck, str) else "slowdown": luck}
+
+
 def measured(template, factor, out, number):
     state = json.loads(json.dumps(template))
     for summary in state["summaries"]:
@@ -100,6 +111,7 @@ def measure(benchmarks, out):
     document["benchmarks"] = []
     for index, benchmark in enumerate(benchmarks):
         print(f"Run:  [{index + 1}/{len(benchmarks)}] {benchmark['name']} [Device=0]", flush=True)
+        benchmark = benchmark | luck_of_this_call(benchmark)
         meet_fate(benchmark.get("fate"))
         is_poisoned = is_poisoned or benchmark.get("fate") == "fault"
         axes, states = [listed_axis(*axis) for axis in benchmark.get("axes", {}).items()], []

@@ -17,7 +17,7 @@ from benchyard_worker.task import StoppedError, Task
 from benchyard_worker.threads import run_together
 from benchyard_worker.workshop import Workshop
 
-_IDLE_SECONDS = 1.0
+_SHORTEST_IDLE_SECONDS, _LONGEST_IDLE_SECONDS = 0.25, 3.0
 _SPOOL_SECONDS = 5.0
 
 
@@ -68,12 +68,14 @@ def _claim_loop(workshop: Workshop, api: QueueApi, station: Station, until_none_
         with workshop.terminal.reporter(workshop.prefix(station)) as reporter:
             task = Task(workshop.stop, reporter)
             reporter.progress("Waiting for a job")
+            pause = _SHORTEST_IDLE_SECONDS
             while not (answer := patiently(partial(_claim, workshop, api, station), task)).assignment:
                 if answer.draining:
                     reporter.say("Drained: taking no more jobs.")
                 if answer.draining or (until_none_fits and not answer.work_remains):
                     return
-                task.stop.sleep(min(_IDLE_SECONDS, api.heartbeat_seconds))
+                task.stop.sleep(pause)
+                pause = min(1.25 * pause, _LONGEST_IDLE_SECONDS, api.heartbeat_seconds)
             Attempt(workshop, station, api, answer.assignment, reporter).run()
 
 

@@ -1,6 +1,7 @@
 """Keeps a job's lease alive, and carries its progress and log to the server on the way."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ from benchyard_worker.task import Reporter, Stop
 from benchyard_worker.terminal import printable
 
 _LIVE_SECONDS = 1.0
+_QUIET_SECONDS = 5.0
+"""Between reports that have no news. It is also how late a cancellation may be noticed."""
 _UNSENT_LINES = 4 * MOST_LOG_LINES
 _LONGEST_LINE = 1000
 
@@ -50,9 +53,13 @@ class Lease:
         done = threading.Event()
 
         def renew() -> None:
+            told, told_at = None, 0.0
             while not done.wait(min(_LIVE_SECONDS, self._api.heartbeat_seconds)):
-                with suppress(BenchyardError):
-                    self.flush()
+                is_due = time.monotonic() - told_at >= min(_QUIET_SECONDS, self._api.heartbeat_seconds)
+                if is_due or self._unsent or told != self._progress:
+                    told, told_at = self._progress, time.monotonic()
+                    with suppress(BenchyardError):
+                        self.flush()
 
         thread = threading.Thread(target=renew, daemon=True)
         thread.start()
