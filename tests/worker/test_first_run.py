@@ -118,6 +118,13 @@ def test_mistake_is_named_before_anything_is_measured(site, flags, cause):
     assert not site.calls()
 
 
+def test_name_that_the_locale_cannot_spell_does_not_end_the_run(site):
+    site.describe({"name": "größe"})
+    site.configure(env={"PYTHONIOENCODING": "utf-8"})
+    assert "gr\\xf6\\xdfe" in site.once(env={"PYTHONIOENCODING": "ascii", "PYTHONUTF8": "1"})
+    assert site.measured(site.runs()[0]) == [("größe",)]
+
+
 def test_host_program_takes_the_options_inside_one_argument(site):
     site.describe({"name": "sort", "axes": {"Keys": ["uniform", 'few "odd" bits']}})
     site.configure(command=[*STAND_IN, "--size=8", "--nvbench={args}"])

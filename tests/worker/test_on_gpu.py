@@ -43,7 +43,7 @@ def card():
     except InvalidInputError as error:
         pytest.skip(str(error))
     if importlib.util.find_spec("cupy") is None:
-        pytest.skip("neither the cu12 nor the cu13 extra is installed")
+        pytest.skip("needs the cu12 or the cu13 extra")
     return found
 
 
@@ -86,7 +86,7 @@ def test_ctrl_c_leaves_no_process_on_the_card(host, card):
     wait_until(lambda: not read_card(card).processes, "the card to be free", 10)
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_compare_job_finds_two_percent_in_a_cpp_program(host, server):
     subprocess.run([ROOT / "examples/horner/make_history.sh", host.folder / "repo"], check=True)
     options = ["--stopping-criterion", "entropy", "--timeout", "0.5"]
