@@ -1,9 +1,9 @@
 """Jobs, their logs and workers, for a terminal."""
 
 import time
-from collections.abc import Iterable
-from urllib.parse import quote
+from collections.abc import Iterable, Sequence
 
+from benchyard.cli.calls import segment
 from benchyard.cli.measuring import POLL_SECONDS
 from benchyard.cli.output import print_table, say
 from benchyard.connection import Connection
@@ -14,10 +14,10 @@ _STYLES = {"failed": "red", "running": "cyan", "cancelled": "dim", "offline": "d
 
 
 def job_path(job_id: str) -> str:
-    return f"/api/v1/jobs/{quote(job_id, safe='')}"
+    return f"/api/v1/jobs/{segment(job_id)}"
 
 
-def print_jobs(jobs: list[Job]) -> None:
+def print_jobs(jobs: Sequence[Job]) -> None:
     rows = [
         (job.id, job.status, job.kind, job.project, job.suite, _commits(job), shortened(job.message, 90))
         for job in jobs
@@ -61,7 +61,7 @@ def print_log(connection: Connection, job_id: str, *, follow: bool) -> None:
             time.sleep(POLL_SECONDS)
 
 
-def print_workers(workers: list[Worker]) -> None:
+def print_workers(workers: Sequence[Worker]) -> None:
     rows = [
         (
             worker.id,

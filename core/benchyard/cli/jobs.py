@@ -3,21 +3,18 @@
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from benchyard.cli import calls
+from benchyard.cli.calls import Many, connect
 from benchyard.cli.options import JsonOption, ProjectOption, ServerOption, TokenOption
 from benchyard.cli.output import say
 from benchyard.cli.running import new_app
 from benchyard.errors import NotFoundError
 
-if TYPE_CHECKING:
-    from benchyard.connection import Connection
-    from benchyard.wire.jobs import JobDetail
-
 job_app = new_app()
-Many = list[str] | None
 JobId = Annotated[str, typer.Argument(metavar="JOB")]
 
 
@@ -54,11 +51,12 @@ def submit(
 ) -> None:
     """Ask a worker to run a commit, compare two, or find the commit between two that changed the times."""
     from benchyard.cli import measuring
+    from benchyard.cli.job_reports import print_job
 
     if len(commits or ()) > 2:
         raise typer.BadParameter("give at most two commits.")
     ref, cmp = [None, None, *map(_pinned_if_local, commits or ())][-2:]
-    with _connect(server, token) as connection:
+    with connect(server, token) as connection:
         job = measuring.submit(
             connection,
             kind=kind.value,
@@ -76,7 +74,7 @@ def submit(
             labels=label,
             pull_request=pull_request,
         )
-        _print(measuring.follow(connection, job) if wait else job, as_json)
+        calls.show(measuring.follow(connection, job) if wait else job, print_job, as_json)
 
 
 @job_app.command("list")
@@ -94,22 +92,19 @@ def list_jobs(
     from benchyard.wire.jobs import Job
 
     query = {"project": project, "status": status, "limit": min(limit, 1000)}
-    with _connect(server, token) as connection:
+    with connect(server, token) as connection:
         jobs = list(islice(connection.items(Page[Job], "/api/v1/jobs", query), limit))
-    if as_json:
-        print(Page[Job](items=jobs, next=None).model_dump_json(indent=2))
-    else:
-        print_jobs(jobs)
+    calls.show_list(Page[Job](items=jobs), print_jobs, "jobs", as_json)
 
 
 @job_app.command()
 def show(job_id: JobId, as_json: JsonOption = False, server: ServerOption = None, token: TokenOption = None) -> None:
     """Show a job: why it waits, how far it is, or what it found."""
-    from benchyard.cli.job_reports import job_path
+    from benchyard.cli.job_reports import job_path, print_job
     from benchyard.wire.jobs import JobDetail
 
-    with _connect(server, token) as connection:
-        _print(connection.get(JobDetail, job_path(job_id)), as_json)
+    with connect(server, token) as connection:
+        calls.show(connection.get(JobDetail, job_path(job_id)), print_job, as_json)
 
 
 @job_app.command()
@@ -122,7 +117,7 @@ def logs(
     """Print what a job's builds and programs printed."""
     from benchyard.cli.job_reports import print_log
 
-    with _connect(server, token) as connection:
+    with connect(server, token) as connection:
         print_log(connection, job_id, follow=follow)
 
 
@@ -131,7 +126,7 @@ def cancel(job_id: JobId, server: ServerOption = None, token: TokenOption = None
     """Cancel a job. What it has measured stays stored."""
     from benchyard.cli.job_reports import job_path
 
-    with _connect(server, token) as connection:
+    with connect(server, token) as connection:
         connection.request("POST", f"{job_path(job_id)}/cancel")
     say(f"Cancelled {job_id}.")
 
@@ -150,7 +145,7 @@ def workers(
     from benchyard.wire.common import Page
     from benchyard.wire.jobs import Worker
 
-    with _connect(server, token) as connection:
+    with connect(server, token) as connection:
         found = list(connection.items(Page[Worker], "/api/v1/workers"))
         if drain:
             chosen = [worker for worker in found if drain in (worker.id, worker.name) and worker.status != "offline"]
@@ -158,16 +153,7 @@ def workers(
                 raise NotFoundError(f"No worker with the name or id {drain!r} is online.")
             answers = [connection.request("POST", f"/api/v1/workers/{worker.id}/drain") for worker in chosen]
             found = [Worker.model_validate_json(answer.content) for answer in answers]
-    if as_json:
-        print(Page[Worker](items=found, next=None).model_dump_json(indent=2))
-    else:
-        print_workers(found)
-
-
-def _connect(server: str | None, token: str | None) -> "Connection":
-    from benchyard.connection import Connection
-
-    return Connection(server, token)
+    calls.show_list(Page[Worker](items=found), print_workers, "workers", as_json)
 
 
 def _pinned_if_local(revision: str) -> str:
@@ -175,12 +161,3 @@ def _pinned_if_local(revision: str) -> str:
     from benchyard.gitinfo import resolve
 
     return (resolve(Path.cwd(), revision) if revision.startswith(("HEAD", "@")) else None) or revision
-
-
-def _print(job: "JobDetail", as_json: bool) -> None:
-    from benchyard.cli.job_reports import print_job
-
-    if as_json:
-        print(job.model_dump_json(indent=2))
-    else:
-        print_job(job)

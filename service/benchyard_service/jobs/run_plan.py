@@ -44,7 +44,7 @@ def plan_run(situation: Situation) -> Plan:
     left = [program for program in job.programs or () if program not in done]
     problem = steps[-1].problem if steps else None
     if not steps or (left and not problem):
-        is_whole = not (steps or queue.shards_of(situation.session, job))
+        is_whole = not (steps or job.parent_id or queue.shards_of(situation.session, job))
         title = f"Measuring {counted(len(left), 'program')}"
         return Plan(Measure(title, "measure", [Turn(commit=job.cmp_commit)], [] if is_whole else left))
     runs = runs_of(situation.session, steps)

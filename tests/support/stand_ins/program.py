@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import random
+import re
 import shlex
 import signal
 import subprocess
@@ -99,7 +100,7 @@ def measured(template, factor, out, number):
             (out.parent / field["value"]).parent.mkdir(exist_ok=True)
             scaled = array.array("f", [sample * (factor if is_times else 1) for sample in samples])
             (out.parent / field["value"]).write_bytes(scaled.tobytes())
-        elif "/time/" in summary["tag"] and "relative" not in summary["tag"]:
+        elif re.search("/time/|/walltime", summary["tag"]) and "relative" not in summary["tag"]:
             field["value"] = repr(float(field["value"]) * factor)
     return state
 
