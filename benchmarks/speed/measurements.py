@@ -15,7 +15,9 @@ from benchmarks.servers import BIN, Server, empty_database, serving
 from benchmarks.speed import workloads
 from benchmarks.speed.workloads import BASELINES, GPU_STATES, PROPOSALS, STEADY, Files, as_tar, commit, widen
 
-PROGRAMS, HISTORY, REPEATS = 100, 20, 5
+PROGRAMS, HISTORY, REPEATS = 100, 20, 3
+SHORT_HISTORY = 4
+"""For runs of a gigabyte."""
 
 
 class Timings(defaultdict[str, list[float]]):
@@ -36,29 +38,29 @@ def _upload(server: Server, body: bytes, fields: dict[str, str]) -> str:
     return str(server.http.post("/api/v1/runs", params=fields, content=body).raise_for_status().json()["id"])
 
 
-def _compare(server: Server, run: str, states: int) -> None:
+def _compare(server: Server, run: str, states: int, history: int) -> None:
     """With its baseline, the answer parsed."""
     # On loopback, compressing the answer would only cost time.
     response = server.http.get("/compare", params={"cmp": run}, headers={"Accept-Encoding": "identity"})
     answer = response.raise_for_status().json()
-    if len(answer["states"]) != states or answer["history_runs"] < HISTORY - 1:
+    if len(answer["states"]) != states or answer["history_runs"] < history - 1:
         raise RuntimeError(
             f"The comparison has {len(answer['states'])} states and {answer['history_runs']} earlier runs."
         )
 
 
-def _time_wide_runs(postgres: str | None, programs: int) -> tuple[dict[str, float], int]:
+def _time_wide_runs(postgres: str | None, programs: int, history: int) -> tuple[dict[str, float], int]:
     """Uploads and first comparisons after a history, and the server's peak memory."""
     timings = Timings()
     with empty_database(postgres) as database, serving(database) as server:
-        for number in range(HISTORY):
+        for number in range(history):
             _upload(server, as_tar(widen(BASELINES[number % len(BASELINES)], programs)), commit(number))
-        for number, recording in enumerate(PROPOSALS[:REPEATS], HISTORY):
+        for number, recording in enumerate(PROPOSALS[:REPEATS], history):
             body = as_tar(widen(recording, programs))
             with timings.timing("upload"):
-                run = _upload(server, body, commit(number, proposed_on=HISTORY - 1))
+                run = _upload(server, body, commit(number, proposed_on=history - 1))
             with timings.timing("/compare"):
-                _compare(server, run, GPU_STATES * programs)
+                _compare(server, run, GPU_STATES * programs, history)
         return timings.medians(), server.peak_memory()
 
 
@@ -73,14 +75,16 @@ def beside_the_peer(postgres: str | None) -> Iterator[str]:
             for program, *arguments in (["nvbench-compare-robust"], ["benchyard", "compare"]):
                 with timings.timing(" ".join([program, *arguments])):
                     subprocess.run([BIN / program, *arguments, *sides], check=True, capture_output=True)
-    seconds = timings.medians() | _time_wide_runs(postgres, PROGRAMS)[0]
+    seconds = timings.medians() | _time_wide_runs(postgres, PROGRAMS, HISTORY)[0]
     for name, taken in seconds.items():
         ratio = seconds["nvbench-compare-robust"] / taken
         yield f"{name}, {GPU_STATES * PROGRAMS:,} states: {taken:.3f} s, {ratio:.1f} times as fast as the peer"
 
 
 def with_more_states(postgres: str | None) -> Iterator[str]:
-    (few, _), (many, memory) = (_time_wide_runs(postgres, programs) for programs in (PROGRAMS, 10 * PROGRAMS))
+    (few, _), (many, memory) = (
+        _time_wide_runs(postgres, programs, SHORT_HISTORY) for programs in (PROGRAMS, 10 * PROGRAMS)
+    )
     yield from _growth(few, many, "states")
     yield f"server's peak memory at {10 * GPU_STATES * PROGRAMS:,} states: {memory / 1e6:.0f} MB"
 
@@ -99,12 +103,12 @@ def with_more_history(postgres: str | None) -> Iterator[str]:
             for number in range(length):
                 _upload(server, bodies[number % len(bodies)], commit(number))
             server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
-        for extra in range(5 * REPEATS):
+        for extra in range(25):
             for server, length, timings in cases:
                 with timings.timing("upload"):
                     run = _upload(server, bodies[(length + extra) % len(bodies)], commit(length + extra))
                 with timings.timing("/compare"):
-                    _compare(server, run, GPU_STATES + 2)
+                    _compare(server, run, GPU_STATES + 2, HISTORY)
                 with timings.timing("front page"):
                     server.http.get("/", headers={"Accept": "text/html"}, follow_redirects=True).raise_for_status()
     yield from _growth(cases[0][2].medians(), cases[1][2].medians(), "history")

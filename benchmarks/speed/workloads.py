@@ -23,13 +23,14 @@ def widen(recording: Files, programs: int) -> Files:
     """The recording under as many program names, less its CPU-only states, at which the peer stops."""
     tree = json.loads(recording["result.json"])
     tree["benchmarks"] = [benchmark for benchmark in tree["benchmarks"] if benchmark["devices"]]
-    files = {}
+    tree["meta"]["argv"][0] = "result"
+    text, files = json.dumps(tree, indent=2), {}
     for number in range(programs):
-        tree["meta"]["argv"][0] = program = f"program-{number}"
+        program = f"program-{number}"
         for path, content in recording.items():
             # Shifted, so that no cache can tell that the samples are copies.
             files[path.replace("result", program)] = content[4 * number :] + content[: 4 * number]
-        files[f"{program}.json"] = json.dumps(tree, indent=2).replace("result.json", f"{program}.json").encode()
+        files[f"{program}.json"] = text.replace('"result', f'"{program}').encode()
     return files
 
 

@@ -53,6 +53,7 @@ def test_real_output_of_json_stdout_is_read(sqlite_project):
         (b" \n", "empty"),
         (CLEAN[:5000], "cut short"),
         (CLEAN.replace(b'"benchmarks": [', b'"benchmarks": [,'), "not valid JSON"),
+        (CLEAN.rstrip()[:-1] + b",}", "not valid JSON"),
         (b"[1, 2]", "without `benchmarks`"),
         (b"\x00\x01\x02\xff" * 101, "Send the file"),
         (b"<!DOCTYPE html><title>Sign in</title>", "HTML page"),

@@ -82,7 +82,8 @@ def _explain_syntax(error: Exception, text: str) -> InvalidInputError:
         return InvalidInputError("is neither UTF-8 nor UTF-16. Save it as UTF-8.")
     if not isinstance(error, json.JSONDecodeError):
         return InvalidInputError(f"is not valid JSON: {error}.")
-    if error.pos >= len(text.rstrip()) - len("false") or error.msg.startswith("Unterminated"):
+    rest = text[error.pos :].strip()
+    if (len(rest) <= len("false") and not rest.endswith("}")) or error.msg.startswith("Unterminated"):
         return InvalidInputError(f"is cut short: its JSON is truncated at line {error.lineno}.")
     return InvalidInputError(f"is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.")
 
