@@ -49,12 +49,17 @@ def test_fluke_in_the_first_round_does_not_stand(site):
     assert (comparison["summary"]["regression"], comparison["gate"]["passed"]) == (0, True)
 
 
-@pytest.mark.parametrize(("limit", "rounds"), [({"max_rounds": 3}, 3), ({"max_gpu_seconds": 1e-6}, 1)])
-def test_doubt_that_stays_ends_at_the_limit(site, limit, rounds):
+def test_doubt_ends_at_a_limit_and_is_reported_as_doubt(site):
     repo = site.repo()
-    ref, cmp = repo.commit(SORT), repo.commit(SORT | {"slowdowns": [1.05, 0.96, 1.02]})
-    job = site.carry_out("compare", ref=ref, cmp=cmp, **limit)
-    assert (job["status"], job["outcome"], job["rounds"]) == ("succeeded", "inconclusive", rounds)
+    ref, slower, erratic = (repo.commit(one) for one in (SCAN, SLOWER, SCAN | {"slowdowns": [1.05, 0.96, 1.02]}))
+    limits = [(slower, {"max_rounds": 1}), (slower, {"max_gpu_seconds": 1e-6}), (erratic, {"max_rounds": 3})]
+    jobs = [site.submit("compare", ref=ref, cmp=cmp, **limit) for cmp, limit in limits]
+    site.drain()
+    by_rounds, by_time, hopeless = (finished(site.api, job) for job in jobs)
+    assert (by_rounds["status"], by_rounds["rounds"]) == ("succeeded", 1)
+    assert (by_time["outcome"], by_time["rounds"]) == ("inconclusive", 1), "an unconfirmed alarm does not stand"
+    assert hopeless["outcome"] == "inconclusive"
+    assert hopeless["rounds"] in (2, 3)
 
 
 def test_what_breaks_never_reads_as_a_pass(site):

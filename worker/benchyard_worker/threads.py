@@ -1,12 +1,34 @@
-"""Runs loops side by side. A failure in one stops the others."""
+"""Runs loops side by side."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 from benchyard_worker.task import Stop, StoppedError
 
 
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `action` that often in another thread, for as long as the block runs."""
+    done = threading.Event()
+
+    def loop() -> None:
+        while not done.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def run_together(loops: Sequence[Callable[[], None]], stop: Stop) -> None:
+    """A failure in one stops the others."""
+
     def guarded(loop: Callable[[], None]) -> None:
         try:
             loop()

@@ -1,15 +1,14 @@
 """Watches a card before and during a measurement: other processes, throttling, clocks and temperature."""
 
 import os
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from statistics import median
 
 from benchyard.wire.jobs import Card
 from benchyard_worker.host.cards import POWER_CAP, Reading, is_gpu, read_card
 from benchyard_worker.task import Task
+from benchyard_worker.threads import repeating
 
 _SAMPLE_SECONDS = 0.5
 
@@ -58,26 +57,12 @@ class CardLog:
     def note_child(self, pid: int) -> None:
         self._sessions.add(pid)
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def keep_sampling() -> None:
-            while not done.wait(_SAMPLE_SECONDS):
-                self._sample()
-
+    def watching(self) -> AbstractContextManager[None]:
         if not is_gpu(self._card):
-            yield
-            return
+            return nullcontext()
         self._readings.append(read_card(self._card))
         self._others |= self._readings[0].processes
-        sampler = threading.Thread(target=keep_sampling, daemon=True)
-        sampler.start()
-        try:
-            yield
-        finally:
-            done.set()
-            sampler.join()
+        return repeating(self._sample, _SAMPLE_SECONDS)
 
     def _sample(self) -> None:
         reading = read_card(self._card)

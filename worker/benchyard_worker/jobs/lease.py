@@ -3,14 +3,14 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 from benchyard.errors import BenchyardError, ConflictError, ForbiddenError, NotFoundError, UnauthorizedError
 from benchyard.wire.fleet import MOST_LOG_LINES, Assignment, Report
 from benchyard_worker.jobs.api import QueueApi
 from benchyard_worker.task import Reporter, Stop
 from benchyard_worker.terminal import printable
+from benchyard_worker.threads import repeating
 
 _LIVE_SECONDS = 1.0
 _QUIET_SECONDS = 5.0
@@ -30,6 +30,7 @@ class Lease:
         self._assignment = assignment
         self._local = local
         self._progress: tuple[str, float | None] = ("", None)
+        self._told, self._told_at = self._progress, float("-inf")
         # While the server is away the oldest lines go, since a failure is explained by the last ones.
         self._unsent: deque[str] = deque(maxlen=_UNSENT_LINES)
         self._in_flight: list[str] = []
@@ -48,26 +49,15 @@ class Lease:
         self._local.progress(f"{self.heading}: {text}", fraction)
         self._progress = (text, fraction)
 
-    @contextmanager
-    def renewing(self) -> Iterator[None]:
-        done = threading.Event()
+    def renewing(self) -> AbstractContextManager[None]:
+        return repeating(self._renew, min(_LIVE_SECONDS, self._api.heartbeat_seconds))
 
-        def renew() -> None:
-            told, told_at = None, 0.0
-            while not done.wait(min(_LIVE_SECONDS, self._api.heartbeat_seconds)):
-                is_due = time.monotonic() - told_at >= min(_QUIET_SECONDS, self._api.heartbeat_seconds)
-                if is_due or self._unsent or told != self._progress:
-                    told, told_at = self._progress, time.monotonic()
-                    with suppress(BenchyardError):
-                        self.flush()
-
-        thread = threading.Thread(target=renew, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def _renew(self) -> None:
+        is_due = time.monotonic() - self._told_at >= min(_QUIET_SECONDS, self._api.heartbeat_seconds)
+        if is_due or self._unsent or self._told != self._progress:
+            self._told, self._told_at = self._progress, time.monotonic()
+            with suppress(BenchyardError):
+                self.flush()
 
     def flush(self) -> None:
         with self._sending:
