@@ -52,6 +52,15 @@ def test_run_records_the_checkout_and_its_uncommitted_changes(site):
     assert site.measured(dirty) == [("edited",)]
 
 
+def test_repository_at_a_url_is_cloned_for_the_first_run(site):
+    remote = Repo(site.folder / "remote")
+    remote.git("switch", "-qc", "trunk")
+    commit = remote.commit(SORT)
+    site.configure(repo=remote.folder.as_uri())
+    site.once()
+    assert [(run["commit"], run["branch"], run["states"]) for run in site.runs()] == [(commit, "trunk", 2)]
+
+
 @pytest.mark.parametrize("word", ["1", "GPU-bbbb2222", "bbbb"])
 def test_child_gets_the_very_card_whatever_the_environment_held(site, word):
     site.set_cards(*CARDS)

@@ -102,7 +102,12 @@ def _flush_spool(workshop: Workshop, *, for_any_server: bool = False) -> None:
 
 
 def _stop_on_signals(stop: Stop) -> None:
-    signal.signal(signal.SIGINT, lambda *_: stop.request(_CTRL_C))
+    def interrupt(*_: object) -> None:
+        stop.request(_CTRL_C)
+        # A second Ctrl-C does not wait for a server that has stalled. Each child's guard then ends it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, lambda *_: stop.request("the worker is shutting down"))
 
 

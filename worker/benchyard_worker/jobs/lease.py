@@ -30,7 +30,8 @@ class Lease:
         self._assignment = assignment
         self._local = local
         self._progress: tuple[str, float | None] = ("", None)
-        self._told, self._told_at = self._progress, float("-inf")
+        self._told: tuple[str, float | None] | None = None
+        self._told_at = float("-inf")
         # While the server is away the oldest lines go, since a failure is explained by the last ones.
         self._unsent: deque[str] = deque(maxlen=_UNSENT_LINES)
         self._in_flight: list[str] = []
