@@ -1,7 +1,8 @@
 """python -m benchmarks.pages [--states 50000] [--commits 5000] [--postgres URL]
 
-Fills a real server with made-up results, and times its pages in Chromium. Each visit starts with an empty browser
-cache. A page is "readable" when its text and tables are there, and "drawn" when every plot in view is as well.
+Fills a real server with made-up results, and times its pages in Chromium. The first visit to each starts with an
+empty browser cache, and the others are later visits, whose median is shown; no page itself is ever cached.
+A page is "readable" when its text and tables are there, and "drawn" when every plot in view is as well.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from itertools import islice, product
 from typing import Any
 
 import httpx
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, sync_playwright
 
 from benchmarks.servers import empty_database, serving
 from benchmarks.speed.workloads import commit
@@ -100,10 +101,9 @@ def fill_long(http: httpx.Client, commits: int) -> dict[str, str]:
     }
 
 
-def visit(browser: Browser, url: str) -> tuple[float, float]:
+def visit(context: BrowserContext, url: str) -> tuple[float, float]:
     """Seconds from the start of navigation until the page is readable, and until it is drawn."""
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        page = context.new_page()
+    with context.new_page() as page:
         response = page.goto(url, timeout=0)
         if response is None or not response.ok:
             raise RuntimeError(f"{url} gave no page")
@@ -114,19 +114,21 @@ def visit(browser: Browser, url: str) -> tuple[float, float]:
 def report(browser: Browser, http: httpx.Client, title: str, pages: dict[str, str], visits: int) -> None:
     # The server finds steps in the background; a reader days later does not wait for that.
     http.get("/api/v1/findings").raise_for_status()
-    print(f"\n| {title} | First visit, drawn | Readable | Drawn | Within {TARGET_SECONDS} s |\n|---|---|---|---|---|")
+    print(f"\n| {title} | First: readable | drawn | Later: readable | drawn |")
+    print("|---" * 5 + "|")
     for name, path in pages.items():
-        times = [visit(browser, str(http.base_url.join(path))) for _ in range(visits)]
+        with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+            first, *times = [visit(context, str(http.base_url.join(path))) for _ in range(1 + visits)]
         readable, drawn = (statistics.median(column) for column in zip(*times, strict=True))
-        verdict = "yes" if drawn <= TARGET_SECONDS else "the text" if readable <= TARGET_SECONDS else "no"
-        print(f"| {name} | {times[0][1]:.2f} s | {readable:.2f} s | {drawn:.2f} s | {verdict} |", flush=True)
+        cells = (f"{seconds:.2f} s{' (over)' * (seconds > TARGET_SECONDS)}" for seconds in (*first, readable, drawn))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--states", type=int, default=50_000, help="of the wide comparison")
     parser.add_argument("--commits", type=int, default=5000, help="of the long history")
-    parser.add_argument("--visits", type=int, default=5, help="of each page; the median is shown")
+    parser.add_argument("--visits", type=int, default=5, help="later visits to each page")
     parser.add_argument("--postgres", help="a server to make a database on; by default, SQLite")
     options = parser.parse_args()
     chromium = shutil.which("chromium") or sys.exit("Chromium is not installed.")

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.api import commit_fields, sha
-from tests.support.documents import benchmark, document, state, times
+from tests.support.documents import benchmark, document, state, summary, times
 from tests.support.servers import app_in_process
 from tests.web.reading import crawl, open_page
 from tests.web.sites import FORGE, MARKUP, SLOWER_PULL_REQUEST, STEP_AT, upload_branch
@@ -61,6 +61,13 @@ def test_every_recorded_state_has_its_pages(site):
         for one in site.api.states(run)[: {"mixed": 0, "axes": 1}.get(name)]:
             for address in (f"/states/{one['id']}?cmp={run}", f"/series/{one['series']}"):
                 assert one["benchmark"] in open_page(site.api, address).text
+
+
+def test_unknown_keys_and_custom_summaries_are_shown(sqlite_api):
+    odd = state(extra=[summary("my/hits", 41, name="Cache hits")]) | {"from_the_future": "kept"}
+    address = f"/states/{sqlite_api.upload(document(benchmark('copy', odd)))}-0"
+    assert re.search("Cache hits ?my/hits 41", open_page(sqlite_api, address).text)
+    assert re.search("from_the_future ?kept", open_page(sqlite_api, f"{address}/record").text)
 
 
 def test_a_comparison_opens_with_its_verdict_and_hides_no_state(site):

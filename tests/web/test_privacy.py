@@ -46,7 +46,7 @@ def test_a_private_project_shows_nowhere_until_its_reader_signs_in(api, two_proj
         *(f"/compare{suffix}?cmp={private.run}&ref={private.run}" for suffix in ("", "/plot", "/benchmarks")),
         *(f"/jobs/{private.job}", f"/jobs/{private.job}/log", f"/jobs/new?like={private.job}"),
         *(f"/states/{private.state['id']}", f"/series/{private.state['series']}", f"/findings/{private.finding}"),
-        "/projects/hidden-project",
+        *(f"/states/{private.state['id']}/record", "/projects/hidden-project"),
     ]
     for address in addresses:
         assert "hidden-kernel" not in open_page(api, address, 404).response.text

@@ -30,7 +30,7 @@ VERDICT_SIGNS: dict[Verdict, str] = {
 }
 TRIAGE = {
     "open": "Open",
-    "acknowledged": "Acknowledged: real, and being looked into",
+    "acknowledged": "Acknowledged: we are on it",
     "expected": "Expected: a price worth paying",
     "not_real": "Not real: noise or a bad run",
 }

@@ -29,7 +29,7 @@ router = page_router()
 Asked = TypeVar("Asked", bound=BranchQuery)
 
 _MOST_CHOICES = 50
-_MOST_MULTIPLES_VALUES = 60_000
+_MOST_MULTIPLES_VALUES = 40_000
 
 
 class HistoryPageQuery(PageQuery, HistoryQuery):

@@ -10,16 +10,17 @@ from sqlalchemy.orm import Session
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.listing import compared_states
 from benchyard.wire.common import as_number
-from benchyard.wire.comparisons import MetricInfo
+from benchyard.wire.comparisons import MetricInfo, StateFilter
 from benchyard.wire.runs import Samples
 from benchyard_service.compare.comparing import evaluate_query
 from benchyard_service.feature import Db
 from benchyard_service.pages.comparison import ComparisonPageQuery
-from benchyard_service.pages.visits import Reader, Visit, page_router
+from benchyard_service.pages.visits import PlainQuery, Reader, Visit, page_router
+from benchyard_service.paging import PageRequest
 from benchyard_service.runs.describing import describe_run
-from benchyard_service.runs.states import describe_state_in_full, find_state, load_samples
+from benchyard_service.runs.states import describe_state_in_full, find_state, list_states, load_samples
 from benchyard_web.explanation import Grounds, explain_verdict
-from benchyard_web.views.runs import Ruling, SampledState, StateView
+from benchyard_web.views.runs import Ruling, SampledState, StateRecordView, StateView
 
 router = page_router()
 
@@ -38,6 +39,14 @@ def state_page(state_id: str, query: Annotated[ComparisonPageQuery, Query()], da
         ids = [side and side.state for side in (ruling.state.ref, ruling.state.cmp)] if ruling else [None, state_id]
         ref, cmp = (_sampled(visit, session, one) if one else None for one in ids)
         return visit.show(session, StateView(ref=ref, cmp=cmp, ruling=ruling, note=note), run.project)
+
+
+@router.get("/states/{state_id}/record", response_model=StateRecordView)
+def state_record_page(state_id: str, _: PlainQuery, database: Db, visit: Reader) -> Response:
+    """The other keys of the state's file. It is a page apart, since it reads that whole file."""
+    with database.reading() as session:
+        run, position = find_state(session, visit.access, state_id)
+        return visit.show(session, StateRecordView(state=describe_state_in_full(session, run, position)), run.project)
 
 
 def _row_of(evaluation: Evaluation, run_id: str, position: int) -> int | None:
@@ -74,7 +83,7 @@ def _sampled(visit: Visit, session: Session, state_id: str) -> SampledState:
         for floats in load_samples(session, run, position)
     )
     return SampledState(
-        state=describe_state_in_full(session, run, position),
+        state=list_states(session, run, StateFilter(), PageRequest(1, after=position - 1)).items[0],
         run=describe_run(run, visit.base_url),
         samples=Samples(times=times, frequencies=frequencies),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from benchyard.units import counted, percent, quantity
 from benchyard.wire.comparisons import MetricInfo
-from benchyard.wire.history import Drift, History, HistoryPoint, SeriesHistory, TrendPoint
+from benchyard.wire.history import Drift, EnvironmentMark, History, HistoryPoint, SeriesHistory, TrendPoint
 from benchyard_web.figures import style
 from benchyard_web.figures.style import Figure, Json
 from benchyard_web.frame import Frame
@@ -29,8 +29,9 @@ def series_over_time(
     if not measured:
         return None
     shown = _thinned(measured) if small else measured
-    xs = [one.at for one in shown]
+    xs, runs_path = [one.at for one in shown], frame.to("/runs/")
     bounds = [_bounds(series, one.at) for one in shown]
+    marks = {mark.commit: mark for mark in series.marks}
     line = {
         "meta": {"runs": [",".join(one.point.runs) for one in shown]} if not small else "series",
         "x": xs,
@@ -38,17 +39,16 @@ def series_over_time(
         "mode": "lines+markers" if len(shown) <= (40 if small else _MOST_DOTS) else "lines",
         "line": {"color": style.CMP_COLOR, "width": 1.6 if len(shown) <= _MOST_DOTS else 1},
         "marker": {"size": 4 if small else 6},
-        "hovertext": [_hover(one, series, metric) for one in shown],
+        "hovertext": [_hover(one, series, metric, marks.get(one.point.commit)) for one in shown],
         "hoverinfo": "text",
-        "customdata": [frame.to(f"/runs/{run_of_state(series.states[one.at] or '')}") for one in shown],
+        "customdata": [runs_path + run_of_state(series.states[one.at] or "") for one in shown],
         "showlegend": False,
     }
     data = [style.band(xs, bounds, style.CMP_COLOR), line, *_marked(measured, series, small=small)]
-    position = {point.commit: at for at, point in enumerate(history.points)}
-    marks = [
-        (position[mark.commit] - 0.5, ", ".join(difference.name for difference in mark.differences))
-        for mark in series.marks
-        if mark.commit in position
+    shifts = [
+        (one.at - 0.5, ", ".join(difference.name for difference in marks[one.point.commit].differences))
+        for one in measured
+        if one.point.commit in marks
     ]
     tags = [(at, point.tags[0]) for at, point in enumerate(history.points) if point.tags]
     layout = {
@@ -57,11 +57,11 @@ def series_over_time(
         "yaxis": style.value_axis(metric.unit, None if small else metric.title) | _level_range(shown, bounds, small),
         "shapes": [
             *_rules(tags, _FAINT_RULE if small else style.RULE),
-            *_rules(marks, _ENVIRONMENT_RULE),
+            *_rules(shifts, _ENVIRONMENT_RULE),
         ],
         "annotations": []
         if small
-        else [*_labels(tags, "var(--muted)", "bottom"), *_labels(marks, "var(--doubt)", "top")],
+        else [*_labels(tags, "var(--muted)", "bottom"), *_labels(shifts, "var(--doubt)", "top")],
         "margin": {"t": 8 if small else 24},
         "hoverdistance": 80,
         "showlegend": False,
@@ -95,10 +95,11 @@ def trend_over_time(trend: Drift, frame: Frame, height: int = 240) -> Figure:
         ],
     }
     tags = [(at, point.tags[0]) for at, point in enumerate(points) if point.tags]
+    low, high = (pick(least, *(point.change for point in points)) for pick, least in ((min, -0.01), (max, 0.01)))
     layout = {
         "height": height,
         "xaxis": _commit_axis(points, 4),
-        "yaxis": style.PERCENT_AXIS | {"nticks": 6, "autorangeoptions": {"include": [-0.01, 0.01]}},
+        "yaxis": style.PERCENT_AXIS | {"nticks": 6, "range": [low - (high - low) / 10, high + (high - low) / 10]},
         "shapes": list(_rules(tags, style.RULE)),
         "annotations": list(_labels(tags, "var(--muted)", "bottom")),
         "margin": {"t": 24},
@@ -123,9 +124,8 @@ def _thinned(measured: list[Reading]) -> list[Reading]:
     return [one for one in measured if one.at in kept or one.step or one is measured[-1]]
 
 
-def _hover(reading: Reading, series: SeriesHistory, metric: MetricInfo) -> str:
+def _hover(reading: Reading, series: SeriesHistory, metric: MetricInfo, mark: EnvironmentMark | None) -> str:
     point, runs = reading.point, series.runs[reading.at]
-    mark = next((mark for mark in series.marks if mark.commit == point.commit), None)
     return style.hover(
         quantity(reading.center, metric.unit) + (f", from {runs} runs" if runs > 1 else ""),
         point.subject,
@@ -171,12 +171,17 @@ def _level_range(shown: Sequence[Reading], bounds: Sequence[tuple[float, float] 
 def _commit_axis(points: Sequence[HistoryPoint | TrendPoint], ticks: int) -> Json:
     last = len(points) - 1
     shown = sorted({round(last * (number + 0.4) / (ticks - 0.2)) for number in range(ticks)})
-    named = {date(points[at].time): at for at in shown}
+    times = [points[at].time for at in shown]
+    names = [
+        date(time) if time.year != times[-1].year or time is times[-1] else f"{time.day} {time:%b}" for time in times
+    ]
+    if len({time.date() for time in times}) < len(times):
+        names = [points[at].commit[:7] for at in shown]
     room = max(0.5, last / 100)
     return {
         "range": [-room, last + room],
-        "tickvals": list(named.values()),
-        "ticktext": list(named),
+        "tickvals": shown,
+        "ticktext": [style.text(name) for name in names],
         "ticks": "outside",
         "ticklen": 3,
         "tickcolor": "var(--outline)",

@@ -63,7 +63,7 @@ class RunFilesView(RunFrame):
 
 
 class SampledState(BaseModel):
-    state: StateDetail
+    state: State
     run: Run
     samples: Samples
 
@@ -121,6 +121,12 @@ def _numbered_summaries(side: SampledState | None) -> Iterator[tuple[tuple[str, 
     for summary in side.state.summaries if side else ():
         seen[summary.tag] = seen.get(summary.tag, 0) + 1
         yield (summary.tag, seen[summary.tag]), summary
+
+
+class StateRecordView(View):
+    template = "state_record.html"
+
+    state: StateDetail
 
 
 class UploadView(View):
