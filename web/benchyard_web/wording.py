@@ -9,6 +9,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from benchyard import units
 from benchyard.reports.cells import shortened
 from benchyard.units import MISSING, UNIT_OF_HINT, counted, quantity
 from benchyard.wire.common import AxisValue
@@ -50,7 +51,7 @@ def words(code: str) -> str:
 
 
 def short(commit: str | None) -> str:
-    return MISSING if commit is None else commit[:10] if len(commit) >= 32 else commit
+    return MISSING if commit is None else units.short(commit)
 
 
 def number(count: int) -> str:

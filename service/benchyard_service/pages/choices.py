@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import ColumnElement, SQLColumnExpression, and_, func, or_, select, true
 from sqlalchemy.orm import Session
 
-from benchyard_service.compare.selection import short
+from benchyard.units import short
 from benchyard_service.projects.tables import CommitRow, ProjectRow
 from benchyard_service.runs.tables import RunLabelRow, RunRow
 from benchyard_web.views.comparisons import Choice

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from benchyard.wire.findings import FindingDetail, FindingQuery
 from benchyard.wire.history import ChangeQuery, History, SeriesHistoryQuery
 from benchyard_service.feature import Db
-from benchyard_service.history.catching_up import catch_up
+from benchyard_service.history.catching_up import catch_up, catch_up_around
 from benchyard_service.history.changes import list_changes
 from benchyard_service.history.findings import describe_finding_in_full, find_finding, list_findings
 from benchyard_service.history.series_history import history_of_one
@@ -47,13 +47,11 @@ def findings_page(query: Annotated[FindingsPageQuery, Query()], database: Db, vi
 
 @router.get("/findings/{finding_id}", response_model=FindingView)
 def finding_page(finding_id: str, query: Annotated[ListQuery, Query()], database: Db, visit: Reader) -> Response:
-    with database.reading() as session:
-        project_name = find_finding(session, visit.access, finding_id).project.name
-    catch_up(database, project_name)
+    catch_up_around(database, FindingRow, finding_id)
     with database.reading() as session:
         row = find_finding(session, visit.access, finding_id)
         finding = describe_finding_in_full(session, row, visit.base_url)
-        wanted = ChangeQuery(project=project_name, finding=finding_id, limit=query.limit, cursor=query.cursor)
+        wanted = ChangeQuery(project=finding.project, finding=finding_id, limit=query.limit, cursor=query.cursor)
         view = FindingView(
             finding=finding,
             changes=list_changes(session, visit.access, wanted),

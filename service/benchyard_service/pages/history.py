@@ -12,7 +12,7 @@ from benchyard.stats.metrics import STANDARD_METRICS
 from benchyard.wire.comparisons import MetricInfo
 from benchyard.wire.history import BranchQuery, DriftQuery, HistoryQuery, NoiseQuery, SeriesHistoryQuery, SeriesName
 from benchyard_service.feature import Db
-from benchyard_service.history.catching_up import catch_up
+from benchyard_service.history.catching_up import catch_up, catch_up_around
 from benchyard_service.history.changes import name_fields
 from benchyard_service.history.drift import measure_drift
 from benchyard_service.history.noise import noise_report
@@ -82,12 +82,10 @@ def noise_page(query: Annotated[NoisePageQuery, Query()], database: Db, visit: R
 @router.get("/series/{series_id}", response_model=SeriesView)
 def series_page(series_id: str, query: Annotated[SeriesPageQuery, Query()], database: Db, visit: Reader) -> Response:
     """One state along a branch."""
+    catch_up_around(database, SeriesRow, series_id)
     with database.reading() as session:
-        project_id = find_series(session, visit.access, series_id).project_id
-        project_name = session.get_one(ProjectRow, project_id).name
-    catch_up(database, project_name)
-    with database.reading() as session:
-        row, project = find_series(session, visit.access, series_id), session.get_one(ProjectRow, project_id)
+        row = find_series(session, visit.access, series_id)
+        project = session.get_one(ProjectRow, row.project_id)
         asked = SeriesHistoryQuery(branch=query.branch, commits=query.commits, metric=query.metric)
         history, number = history_of_one(session, visit.access, series_id, asked), row.joined_to or row.id
         measured = sum(center is not None for series in history.series for center in series.center)
