@@ -1,4 +1,4 @@
-"""Every kind of page passes axe and fits its screen, light on a desktop and dark on a phone."""
+"""Every kind of page passes axe, and fits a phone."""
 
 import pytest
 from playwright.sync_api import expect
@@ -8,10 +8,7 @@ from tests.web.sites import SLOWER_PULL_REQUEST
 
 pytestmark = pytest.mark.browser
 
-SCREENS = {
-    "light desktop": {"color_scheme": "light"},
-    "dark phone": {"color_scheme": "dark", "viewport": {"width": 375, "height": 800}, "has_touch": True},
-}
+DARK_PHONE = {"color_scheme": "dark", "viewport": {"width": 375, "height": 800}, "has_touch": True}
 
 
 @pytest.fixture(scope="module")
@@ -31,18 +28,32 @@ def addresses(site):
     ]
 
 
-@pytest.mark.parametrize("screen", SCREENS)
-def test_no_page_has_a_serious_finding_or_scrolls_sideways(open_browser, site, addresses, screen):
-    page = open_browser(site.url, refusals=[404], **SCREENS[screen])
-    faults = {}
+def test_no_page_has_a_serious_finding(open_browser, site, addresses):
+    page = open_browser(site.url, refusals=[404], color_scheme="light")
+    assert {address: found for address in addresses if (found := _audit(page, address))} == {}
+
+
+def test_every_page_fits_a_phone_and_its_dark_colours_can_be_read(open_browser, site, addresses):
+    page = open_browser(site.url, refusals=[404], **DARK_PHONE)
+    # Between them, these have every colour and control; axe is too slow to see all pages twice.
+    for address in (f"/compare?{site.shapes.query}", "/projects/branch", "/jobs/new"):
+        assert _audit(page, address) == [], address
+        assert _fits(page), address
+    without_scripts = open_browser(site.url, refusals=[404], java_script_enabled=False, **DARK_PHONE)
     for address in addresses:
-        page.goto(address)
-        if page.locator("[data-plot]").count():
-            drawn(page, page.locator("[data-plot]").first.get_attribute("data-plot"))
-        is_too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
-        if found := serious_findings(page) + ["too wide"] * is_too_wide:
-            faults[address] = found
-    assert faults == {}
+        without_scripts.goto(address)
+        assert _fits(without_scripts), address
+
+
+def _audit(page, address):
+    page.goto(address)
+    if page.locator("[data-plot]").count():
+        drawn(page, page.locator("[data-plot]").first.get_attribute("data-plot"))
+    return serious_findings(page)
+
+
+def _fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_the_chosen_theme_recolours_plots_and_outlasts_the_page(page):

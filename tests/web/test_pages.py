@@ -1,13 +1,16 @@
 """What the server's HTML must hold, whatever the browser."""
 
 import json
+import os
 import re
+import shutil
+import subprocess
 
 import pytest
 
 from tests.support.api import commit_fields, sha
 from tests.support.documents import benchmark, document, state, summary, times
-from tests.support.servers import app_in_process
+from tests.support.servers import BIN, app_in_process
 from tests.web.reading import crawl, open_page
 from tests.web.sites import FORGE, MARKUP, SLOWER_PULL_REQUEST, STEP_AT, upload_branch
 
@@ -99,6 +102,16 @@ def test_an_empty_server_says_how_to_fill_it(sqlite_api):
     assert "bench-worker --suite cub --gpu 0 --once --server http://127.0.0.1:8000" in pages["/"].text
     assert "benchyard upload results --server http://127.0.0.1:8000" in pages["/"].text
     assert {"/compare", "/history", "/findings", "/jobs", "/workers", "/upload"} <= set(pages)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_the_upload_commands_of_an_empty_server_work_as_shown(server, tmp_path):
+    shown = open_page(server.api, "/").attributes("button", "data-copy")
+    (tmp_path / "results").mkdir()
+    for number, command in enumerate(command for command in shown if "results" in command):
+        (tmp_path / "results/bench.json").write_bytes(times(copy=1.0 + number))
+        subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=os.environ | {"PATH": f"{BIN}:{os.defpath}"})
+    assert len(server.api.get("/api/v1/runs")["items"]) == 2
 
 
 def test_runs_without_commits_have_every_page(sqlite_api):
