@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import ABSENT, SideTables
 from benchyard.stats.arrays import Flags, Indices
-from benchyard.units import short as short
 from benchyard_service.database import in_batches
 from benchyard_service.projects.lineage import Point
 from benchyard_service.runs.loading import load_tables
