@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.api import ProjectApi, problem, sha, succeeded
-from tests.support.histories import Branch, on_sqlite_alone
+from tests.support.histories import Branch
 from tests.support.operation import bearer
 
 
@@ -31,7 +31,6 @@ def test_the_changes_of_a_commit_are_one_finding_ranked_by_size_and_breadth(main
     assert main.findings(limit=2, cursor="2") == main.findings(direction="improvement") == [faster]
 
 
-@on_sqlite_alone
 def test_a_model_that_is_measured_rarely_adds_to_the_same_finding(main):
     main.measure(range(14))
     main.measure(range(14, 25), scan=1.1)
@@ -126,14 +125,12 @@ def test_a_finding_closes_itself_when_the_level_comes_back(main):
 
 
 @pytest.mark.parametrize("partly_fixed", [1.04, (1, 1.1)])
-@on_sqlite_alone
 def test_a_partial_fix_leaves_it_open(main, partly_fixed):
     main.regress()
     main.measure(range(9, 12), scan=partly_fixed)
     assert [one["status"] for one in main.findings(status="all", direction="regression")] == ["open"]
 
 
-@on_sqlite_alone
 def test_the_same_regression_again_is_a_new_finding(main):
     main.regress()
     main.measure(range(9, 12))

@@ -9,7 +9,7 @@ from sqlalchemy import update
 from benchyard_service.jobs.tables import JobRow, WorkerRow
 from benchyard_service.schema import now
 from tests.support.api import ProjectApi, problem, sha, succeeded
-from tests.support.histories import Branch, on_sqlite_alone, results
+from tests.support.histories import Branch, results
 from tests.support.servers import wait_until
 from tests.support.workers import SCAN, SORT, Host, finished, submit
 
@@ -85,7 +85,6 @@ def test_neighbouring_commits_need_no_bisection(eager):
 
 
 @pytest.mark.parametrize(("outcome", "confirmed"), [("same", False), ("inconclusive", None)])
-@on_sqlite_alone
 def test_what_is_not_reproduced_is_neither_bisected_nor_tried_again(eager, outcome, confirmed):
     end(eager, jobs(eager)[0], outcome)
     assert len(jobs(eager)) == 1

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.api import sha
-from tests.support.histories import on_sqlite_alone
 
 
 @pytest.fixture
@@ -37,12 +36,10 @@ def test_a_comparison_with_an_older_commit_is_excused(slowed):
     [(8, {"scan": 1.2}), (8, {"scan": 1.1, "sort": 1.1}), (5, {"scan": 1.1}), (12, {"scan": 1.21})],
     ids=["slower still", "another benchmark", "forked before it", "the same again"],
 )
-@on_sqlite_alone
 def test_the_pull_requests_own_regression_still_fails(slowed, base, content):
     assert not propose(slowed, base, **content)["gate"]["passed"]
 
 
-@on_sqlite_alone
 def test_the_commit_that_caused_it_still_fails(slowed):
     assert not slowed.project.compare(sha(5), sha(10))["gate"]["passed"]
 

@@ -5,7 +5,6 @@ import pytest
 from benchyard.stats.reasons import CAUSES
 from benchyard_service.demo.loading import load_demo
 from tests.support.api import problem, sha
-from tests.support.histories import on_sqlite_alone
 
 
 def test_ten_slowdowns_too_small_to_be_steps_show_as_drift(main):
@@ -41,7 +40,6 @@ def test_the_baseline_is_the_newest_earlier_tag_however_far_back_or_the_one_name
     assert "has the tag" in problem(main.ask("drift", tag="v9"), 404)
 
 
-@on_sqlite_alone
 def test_new_benchmarks_partial_runs_and_spikes_do_not_move_the_index(main):
     main.measure(range(2))
     main.measure(2, scan=2)

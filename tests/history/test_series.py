@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.api import problem, sha, succeeded
-from tests.support.histories import BASE_TIME, on_sqlite_alone, results
+from tests.support.histories import BASE_TIME, results
 
 
 def commits(history):
@@ -87,7 +87,6 @@ def test_a_branch_continues_the_default_one_and_has_its_own_steps(main):
 
 
 @pytest.mark.parametrize(("field", "name"), [("driver", "driver"), ("toolkit", "toolkit"), ("gpu_uuid", "card")])
-@on_sqlite_alone
 def test_a_change_of_environment_is_marked_and_named_by_its_step(main, field, name):
     main.measure(range(3), {field: "old"})
     main.measure(range(3, 6), {field: "old"}, sort=1.2)
@@ -102,7 +101,6 @@ def test_a_change_of_environment_is_marked_and_named_by_its_step(main, field, na
     assert newest["title"].endswith(f"with a change of {name}")
 
 
-@on_sqlite_alone
 def test_versions_of_the_library_and_of_nvbench_are_marked(main):
     for number in range(4):
         document = json.loads(results(number))
@@ -114,7 +112,6 @@ def test_versions_of_the_library_and_of_nvbench_are_marked(main):
     assert marks == [(sha(2), "cuda-cccl"), (sha(3), "NVBench")]
 
 
-@on_sqlite_alone
 def test_cards_that_take_turns_are_not_blamed(main):
     for number in range(12):
         main.measure(number, {"gpu_uuid": f"card-{number % 2}"}, scan=1.1 if number >= 6 else 1)

@@ -16,7 +16,7 @@ from benchyard_service.history.tables import BacklogRow
 from benchyard_service.runs import loading
 from tests.support.api import ProjectApi, sha
 from tests.support.documents import GPU, benchmark, document, state, summary
-from tests.support.histories import BASE_TIME, Branch, on_sqlite_alone, results
+from tests.support.histories import BASE_TIME, Branch, results
 from tests.support.recordings import recorded_files
 
 A100 = "NVIDIA A100"
@@ -56,7 +56,6 @@ def test_one_odd_run_is_no_step(main):
     assert main.get("history")["series"][0]["outlier"] == [False] * 6 + [True, False]
 
 
-@on_sqlite_alone
 def test_a_run_that_its_worker_called_disturbed_is_no_step_even_at_the_tip(main):
     main.measure(range(6))
     manifest = json.dumps({"disturbances": ["another process used the GPU"]}).encode()
@@ -77,7 +76,6 @@ def test_unmeasured_commits_give_a_range_which_a_late_run_narrows(main):
     assert (change["last_good"], change["commit"], change["commits_between"]) == (sha(7), sha(10), 2)
 
 
-@on_sqlite_alone
 def test_a_weak_step_is_found_beside_a_strong_one_of_the_same_commit(main):
     def steps_of_the_weak_state(suite, strong):
         for number in range(16):
@@ -98,7 +96,6 @@ def test_thresholds_apply_to_the_whole_history_when_they_change(main):
     assert [one["id"] for one in main.findings()] == [finding["id"]]
 
 
-@on_sqlite_alone
 def test_suites_configs_shards_and_models_each_keep_their_series(main):
     for number in range(9):
         slow = 1.1 if number >= 6 else 1
@@ -114,7 +111,6 @@ def test_suites_configs_shards_and_models_each_keep_their_series(main):
     assert len(main.changes(device="A100")) == len(main.changes(direction="regression")) == 2
 
 
-@on_sqlite_alone
 def test_a_cpu_only_series_beside_several_models_steps_once(main):
     for number in range(9):
         time = BASE_TIME * (2 if number >= 6 else 1)
@@ -174,7 +170,6 @@ def test_the_recorded_branch_gives_one_finding_for_each_planted_commit(api):
 
 
 @pytest.mark.usefixtures("_small_blocks")
-@on_sqlite_alone
 def test_run_by_run_and_all_at_once_find_the_same_steps_across_windows(main):
     def level(number):
         return {"scan": 1.1 ** (number // 8), "sort": 1.2 if 13 <= number < 37 else 1}
@@ -194,7 +189,6 @@ def test_run_by_run_and_all_at_once_find_the_same_steps_across_windows(main):
 
 
 @pytest.mark.usefixtures("_small_blocks")
-@on_sqlite_alone
 def test_a_late_run_far_back_is_examined_where_it_belongs(main):
     main.tell_ancestry(range(36))
     main.measure(range(4))

@@ -13,7 +13,6 @@ from benchyard_service.jobs.tables import JobRow
 from benchyard_service.notify import webhook
 from benchyard_service.notify.announcing import announce_findings
 from tests.support.api import sha
-from tests.support.histories import on_sqlite_alone
 from tests.support.receivers import SECRET
 
 ALL_EVENTS = ["finding.opened", "finding.culprit", "finding.resolved"]
@@ -78,7 +77,6 @@ def test_the_culprit_and_the_recovery_go_to_those_who_asked(main):
     assert told(usual) == [("finding.opened", sha(6))]
 
 
-@on_sqlite_alone
 def test_improvements_and_what_was_triaged_already_are_not_told(main):
     receiver = main.tell("webhook")
     main.regress(after=1)
@@ -90,7 +88,6 @@ def test_improvements_and_what_was_triaged_already_are_not_told(main):
     assert receiver.requests == []
 
 
-@on_sqlite_alone
 def test_a_backfill_of_old_results_tells_nobody(main):
     receiver = main.tell("webhook", events=[*ALL_EVENTS, "pull_request.compared"])
     main.start -= timedelta(days=400)

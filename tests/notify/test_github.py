@@ -11,7 +11,7 @@ from benchyard_service.jobs.tables import JobRow
 from benchyard_service.notify import github as sender
 from benchyard_service.notify.tables import TargetRow
 from tests.support.api import ProjectApi, sha
-from tests.support.histories import Branch, on_sqlite_alone, results
+from tests.support.histories import Branch, results
 from tests.support.receivers import GitHub, Reply
 from tests.support.servers import wait_until
 from tests.support.workers import SCAN, SORT, Host, submit
@@ -47,7 +47,6 @@ def test_one_comment_is_updated_in_place_and_each_commit_gets_a_status(main, git
     assert statuses(github) == [(sha(10), "failure"), (sha(11), "success")]
 
 
-@on_sqlite_alone
 def test_the_comment_is_found_among_many_and_posted_again_once_deleted(main, github):
     for number in range(230):
         github.add_comment(f"Remark {number}")
@@ -163,7 +162,6 @@ def test_many_comparisons_share_one_comment(sqlite_main):
     ],
     ids=["retry-after", "no header", "reset"],
 )
-@on_sqlite_alone
 def test_rate_limits_are_waited_out(main, github, reply, wait):
     github.script = [reply._replace(headers={"x-ratelimit-reset": int(time.time()) + 1800} | (reply.headers or {}))]
     began = datetime.now(UTC)
@@ -178,7 +176,6 @@ def test_rate_limits_are_waited_out(main, github, reply, wait):
     assert (len(github.comments), len(github.statuses)) == (1, 1)
 
 
-@on_sqlite_alone
 def test_a_refusal_is_final_and_names_its_cause(main, github):
     errors = [{"message": "This SHA and context has reached the maximum number of statuses."}]
     github.script = [Reply(422, {"message": "Validation Failed", "errors": errors})]
@@ -193,7 +190,6 @@ def test_a_refusal_is_final_and_names_its_cause(main, github):
     assert main.deliveries(status="failed")[0]["error"] == "GitHub answered 401 Unauthorized: Bad credentials"
 
 
-@on_sqlite_alone
 def test_a_renamed_repository_is_followed_but_never_to_another_host(main, github):
     elsewhere = main.tell("webhook")
     moved = Reply(307, "", {"location": f"{github.url}/repositories/1/statuses/{sha(10)}"})
@@ -204,7 +200,6 @@ def test_a_renamed_repository_is_followed_but_never_to_another_host(main, github
     assert (elsewhere.requests, len(main.deliveries(status="failed"))) == ([], 1)
 
 
-@on_sqlite_alone
 def test_an_uploads_fields_cannot_steer_a_request(main, github):
     push(main, 10, {"pull_request": "7/../../hooks"})
     push(main, 11, {"commit": "../hooks"})

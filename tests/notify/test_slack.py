@@ -3,7 +3,6 @@ import json
 import pytest
 
 from tests.support.api import sha
-from tests.support.histories import on_sqlite_alone
 from tests.support.receivers import Reply
 from tests.support.servers import wait_until
 
@@ -26,7 +25,6 @@ def test_a_finding_reads_well_and_links_to_its_page(main):
     assert f"came back at {sha(9)[:10]}" in resolved[1]
 
 
-@on_sqlite_alone
 def test_names_ping_nobody_and_fit_the_limits(main):
     slack = main.tell("slack", events=["finding.opened", "pull_request.compared"])
     slower = dict.fromkeys(NOISY_NAMES, 1.1) | {"@channel": 2, NOISY_NAMES[1]: 1.5}
@@ -58,7 +56,6 @@ def test_messages_keep_a_second_apart(sqlite_main):
         (Reply(500, "rollup_error"), "pending"),
     ],
 )
-@on_sqlite_alone
 def test_slacks_errors_are_shown_and_only_passing_ones_retried(main, reply, status):
     slack = main.tell("slack")
     slack.script = [reply]

@@ -3,7 +3,6 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-import pytest
 from sqlalchemy import update
 
 from benchyard_service.history.catching_up import catch_up
@@ -16,8 +15,6 @@ from tests.support.documents import GPU, benchmark, document, state
 
 SIZES = (1 << 20, 1 << 24)
 BASE_TIME = 1e-3
-on_sqlite_alone = pytest.mark.parametrize("project", ["sqlite"], indirect=True)
-"""For tests whose queries other tests already run on both databases."""
 
 
 def results(seed, *, names=("scan", "sort"), noise=0.001, gpu=GPU, program="kernels", axis="Elements", **factors):
