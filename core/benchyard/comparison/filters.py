@@ -54,7 +54,7 @@ def series_filter(wanted: StateFilter) -> Callable[[Series], bool] | None:
     """None where nothing is filtered."""
     if not (wanted.program or wanted.benchmark or wanted.axis or wanted.device):
         return None
-    axes = defaultdict(list)
+    axes: dict[str, list[str]] = defaultdict(list)
     for choice in wanted.axis:
         name, whole = split_axis_choice(choice)
         # A value such as `pair<int, int>` only looks like a list.
