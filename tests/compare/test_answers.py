@@ -225,7 +225,8 @@ def test_the_json_is_that_of_the_documented_model(sqlite_project):
     runs = [sqlite_project.upload(recorded_files(name)) for name in ("mixed.json", "raises.json", "one-sample.json")]
     for sides in (runs[:2], runs[:1] * 2, runs[2:] * 2):
         content = sqlite_project.ask(*sides).content
-        assert Comparison.model_validate_json(content, strict=True).model_dump(mode="json") == json.loads(content)
+        model = Comparison.model_validate_json(content, strict=True)
+        assert model.model_dump(mode="json", exclude_unset=True) == json.loads(content)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,13 @@ import zipfile
 
 import pytest
 import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from benchyard.bundle.archives import Unpacker
+from benchyard.bundle.files import FileSet
+from benchyard.bundle.limits import Limits
+from benchyard.errors import InvalidInputError
 from tests.support.api import problem, succeeded, tar_of
 from tests.support.documents import benchmark, document, state, times
 from tests.support.recordings import recorded_files
@@ -149,3 +155,37 @@ def test_an_archive_bomb_is_refused_in_bounded_memory(sqlite_url):
             assert tracemalloc.get_traced_memory()[1] < 64 << 20
         finally:
             tracemalloc.stop()
+
+
+LONG_NAME = f"{'größe/' * 15}{'n' * 90}.json"
+
+
+@pytest.mark.parametrize("tar_format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_each_tar_format_gives_its_long_names(sqlite_project, tar_format):
+    buffer, content = io.BytesIO(), times(a=1e-3)
+    with tarfile.open(fileobj=buffer, mode="w", format=tar_format, pax_headers={"comment": "a=b"}) as tar:
+        for name, kind in (("out", tarfile.DIRTYPE), (LONG_NAME, tarfile.REGTYPE), ("z.json", tarfile.REGTYPE)):
+            member = tarfile.TarInfo(name)
+            member.type, member.size, member.mtime = kind, len(content) * (kind == tarfile.REGTYPE), 1.5
+            tar.addfile(member, io.BytesIO(content))
+    run = sqlite_project.get(f"/api/v1/runs/{sqlite_project.upload(buffer.getvalue(), program_from='file')}")
+    with tarfile.open(fileobj=io.BytesIO(buffer.getvalue())) as tar:
+        assert [file["path"] for file in run["files"]] == tar.getnames()[1:]
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_damaged_tar_is_refused_or_gives_the_same_files(data):
+    files = {LONG_NAME: b"1" * 600, "b": b""}
+    packed = bytearray(tar_of(files)[:4096])
+    position = data.draw(st.integers(0, len(packed) - 1))
+    packed[position] = data.draw(st.integers(0, 255))
+    with FileSet() as unpacked:
+        try:
+            Unpacker(unpacked, Limits()).add(None, io.BytesIO(packed))
+        except InvalidInputError as error:
+            outcome = "damaged" in str(error)
+        else:
+            # Without its mark, it is taken for one plain file.
+            outcome = sorted(map(len, unpacked.values())) in ([0, 600], [len(packed)])
+    assert outcome

@@ -7,24 +7,23 @@ import io
 import lzma
 import posixpath
 import re
-import tarfile
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any, Self, cast
+from typing import IO, Any
 
 import zstandard
 
 from benchyard.bundle.files import Extent, FileSet
 from benchyard.bundle.limits import Limits
-from benchyard.bundle.streams import ZstdReader, rejoined
+from benchyard.bundle.streams import Readable, ZstdReader, rejoined
+from benchyard.bundle.tar import BLOCK_BYTES, read_tar
 from benchyard.errors import InvalidInputError, TooLargeError
 from benchyard.nvbench.records import storable
 
 UNNAMED = "result.json"
 _CHUNK_BYTES = 1 << 20
-_LONGEST_TAR_HEADER = 1 << 16
 _LONGEST_PATH = 4096
 _PACKING_SUFFIX = re.compile(r"(\.(tar|zip|t?gz|t?xz|t?zst|t?bz2))+$", re.IGNORECASE)
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -33,7 +32,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x28\xb5\x2f\xfd": ZstdReader,
     b"BZh9": bz2.BZ2File,
 }
-_DAMAGE = (EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error, zstandard.ZstdError)
+_DAMAGE = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, zstandard.ZstdError)
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 Entries = dict[str, Extent | str]
@@ -57,12 +56,12 @@ class Unpacker:
                 raise
             raise InvalidInputError(f"{name or 'The upload'} is a damaged or truncated archive: {error}.") from error
 
-    def _add(self, into: Entries, path: str, stream: IO[bytes], depth: int) -> None:
+    def _add(self, into: Entries, path: str, stream: Readable, depth: int) -> None:
         if path.endswith(".bin"):
             # Samples are arbitrary bytes, and may start like an archive.
             self._keep(into, path, stream.read(_CHUNK_BYTES), stream)
             return
-        head = stream.read(tarfile.BLOCKSIZE)
+        head = stream.read(BLOCK_BYTES)
         if not is_packed(head):
             self._keep(into, path, head, stream)
             return
@@ -78,7 +77,7 @@ class Unpacker:
             self._add(members, _clean_path(name), content, depth + 1)
         self._merge(into, path, members)
 
-    def _keep(self, into: Entries, path: str, head: bytes, rest: IO[bytes]) -> None:
+    def _keep(self, into: Entries, path: str, head: bytes, rest: Readable) -> None:
         def chunks() -> Iterator[bytes]:
             chunk, size = head, 0
             while chunk:
@@ -100,16 +99,19 @@ class Unpacker:
             attempt += 1
         into.update({posixpath.join(folder, path): entry for path, entry in members.items()} if folder else members)
 
-    def _tar_members(self, stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-        with tarfile.open(fileobj=stream, mode="r|", tarinfo=_CheckedHeader, errors="replace") as tar:
-            while member := tar.next():
-                tar.members.clear()  # type: ignore[attr-defined]
-                self.count_file()
-                if member.isfile():
-                    self._check_size(member.name, member.size)
-                    yield member.name, cast(IO[bytes], tar.extractfile(member))
-                elif not member.isdir():
-                    self._files.warnings.append(f"Passed over {storable(member.name)}: it is a link or a device.")
+    def _tar_members(self, stream: IO[bytes]) -> Iterator[tuple[str, Readable]]:
+        for name, kind, content in read_tar(stream):
+            if kind == "header":
+                self._spend(_LONGEST_PATH)
+                continue
+            self.count_file()
+            self._check_size(name, content.left)
+            if kind == "file":
+                yield name, content
+                continue
+            self._spend(content.left)
+            if kind == "other":
+                self._files.warnings.append(f"Passed over {storable(name)}: it is a link or a device.")
         # Reading to the end makes a decompressor check its checksum.
         while padding := stream.read(_CHUNK_BYTES):
             self._spend(len(padding))
@@ -159,21 +161,3 @@ def _clean_path(name: str) -> str:
         raise InvalidInputError(f"A path in the upload is longer than {_LONGEST_PATH} characters: {name[:60]}...")
     parts = storable(name).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", ".", "..")) or UNNAMED
-
-
-class _CheckedHeader(tarfile.TarInfo):
-    """tarfile takes a cut or damaged header for the archive's end, and reads long names whole."""
-
-    @classmethod
-    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(tar)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
-            raise tarfile.ReadError(str(error)) from error
-
-    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
-        if not self.isfile() and self.size > _LONGEST_TAR_HEADER:
-            raise tarfile.ReadError("a header is too long")
-        return cast(tarfile.TarInfo, super()._proc_member(tar))  # type: ignore[misc]

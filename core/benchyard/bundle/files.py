@@ -1,7 +1,6 @@
 """The unpacked files of one run, by their paths in the upload."""
 
 import io
-import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, NamedTuple, Self
@@ -27,6 +26,7 @@ class FileSet(Mapping[str, bytes]):
         """Text is a path on this machine: a `Path` for each of 200,000 sidecars would take seconds."""
         self.warnings: list[str] = []
         self._scratch: IO[bytes] | None = None
+        self._scratch_size = 0
 
     def __enter__(self) -> Self:
         return self
@@ -37,10 +37,13 @@ class FileSet(Mapping[str, bytes]):
 
     def keep(self, chunks: Iterable[bytes]) -> Extent:
         if self._scratch is None:
-            self._scratch = tempfile.TemporaryFile()  # noqa: SIM115 - closed on exit
-        offset = self._scratch.tell()
-        self._scratch.writelines(chunks)
-        return Extent(offset, self._scratch.tell() - offset)
+            self._scratch = tempfile.TemporaryFile(buffering=1 << 16)  # noqa: SIM115 - closed on exit
+        offset = self._scratch_size
+        # Seeking flushes the buffer, so it is done only after a read.
+        if self._scratch.tell() != offset:
+            self._scratch.seek(offset)
+        self._scratch_size += sum(map(self._scratch.write, chunks))
+        return Extent(offset, self._scratch_size - offset)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.entries)
@@ -58,6 +61,4 @@ class FileSet(Mapping[str, bytes]):
                 raise InvalidInputError(f"Cannot read {entry}: {error.strerror}.") from error
         assert self._scratch is not None
         self._scratch.seek(entry.offset)
-        content = self._scratch.read(entry.size)
-        self._scratch.seek(0, os.SEEK_END)
-        return content
+        return self._scratch.read(entry.size)

@@ -65,10 +65,15 @@ FileHandler = Callable[[Results, list[StateSamples]], None]
 
 
 def read_run(
-    files: FileSet, program_from: str = "argv", limits: Limits | None = None, on_file: FileHandler | None = None
+    files: FileSet,
+    program_from: str = "argv",
+    limits: Limits | None = None,
+    on_file: FileHandler | None = None,
+    *,
+    frequencies: bool = True,
 ) -> RunContent:
     """Read one file at a time, in the order of their paths, so that memory holds one document at most."""
-    reading = _Reading(files, program_from, limits or Limits(), on_file)
+    reading = _Reading(files, program_from, limits or Limits(), on_file, frequencies=frequencies)
     for path in sorted(files.entries):
         if _is_debris(path):
             reading.passed_over["they are macOS resource files"].append(path)
@@ -78,7 +83,10 @@ def read_run(
 
 
 class _Reading:
-    def __init__(self, files: FileSet, program_from: str, limits: Limits, on_file: FileHandler | None) -> None:
+    def __init__(
+        self, files: FileSet, program_from: str, limits: Limits, on_file: FileHandler | None, *, frequencies: bool
+    ) -> None:
+        self._frequencies = frequencies
         self._files, self._program_from, self._limits, self._on_file = files, program_from, limits, on_file
         self.manifest_path = _find_manifest(files)
         self._run = RunContent(_read_manifest(files, self.manifest_path), warnings=list(files.warnings))
@@ -110,7 +118,9 @@ class _Reading:
         self._state_count += len(results.states)
         if self._state_count > self._limits.states:
             raise TooLargeError(f"The upload holds more than the limit of {self._limits.states:,} states.")
-        self._take(path, results, load_samples(path, results, self._files, self._used_sidecars))
+        self._take(
+            path, results, load_samples(path, results, self._files, self._used_sidecars, frequencies=self._frequencies)
+        )
 
     def _take(self, path: str, results: Results, samples: list[StateSamples]) -> None:
         run = self._run

@@ -26,7 +26,9 @@ class StateSamples(NamedTuple):
     frequencies: bytes | None
 
 
-def load_samples(path: str, results: Results, files: FileSet, used: set[str]) -> list[StateSamples]:
+def load_samples(
+    path: str, results: Results, files: FileSet, used: set[str], *, frequencies: bool = True
+) -> list[StateSamples]:
     """Adds the sidecars' paths to `used`, and any trouble to the file's warnings."""
     missing: list[str] = []
     wrong_length: list[str] = []
@@ -41,6 +43,8 @@ def load_samples(path: str, results: Results, files: FileSet, used: set[str]) ->
             missing.append(sidecar.filename)
             return None
         used.add(found)
+        if hint == FREQUENCIES_HINT and not frequencies:
+            return None
         content = files[found]
         if len(content) != 4 * sidecar.size:
             wrong_length.append(found)

@@ -1,12 +1,16 @@
 """Binary streams that unpacking needs and the libraries lack."""
 
 import io
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import zstandard
 
 # zstd expands 32,768 times at most, so this bounds one step's output at 16 MiB.
 _ZSTD_STEP_BYTES = 512
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 class ZstdReader(io.RawIOBase):
@@ -34,7 +38,7 @@ class ZstdReader(io.RawIOBase):
 
 
 class _Rejoined(io.RawIOBase):
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+    def __init__(self, head: bytes, rest: Readable) -> None:
         self._head, self._rest = io.BytesIO(head), rest
 
     def readable(self) -> bool:
@@ -46,6 +50,6 @@ class _Rejoined(io.RawIOBase):
         return len(chunk)
 
 
-def rejoined(head: bytes, rest: IO[bytes]) -> IO[bytes]:
+def rejoined(head: bytes, rest: Readable) -> IO[bytes]:
     """The stream as it was before `head` was read from it."""
     return io.BufferedReader(_Rejoined(head, rest), 1 << 16)

@@ -49,11 +49,11 @@ def answer(evaluation: Evaluation) -> Comparison:
 def draft_answer(evaluation: Evaluation, offset: int = 0, limit: int | None = None) -> Draft:
     question = evaluation.question
     rows = filtered_rows(evaluation)
-    counts = VerdictCounts.model_validate(Counter(evaluation.verdicts[row] for row in rows))
+    counts = VerdictCounts.model_validate(Counter(map(evaluation.verdicts.__getitem__, rows)))
     listed = listed_rows(evaluation, rows)
     end = len(listed) if limit is None else offset + limit
     states = plain_states(evaluation, listed[offset:end])
-    codes = {code for state in states for code in (state.reason, state.cause) if code}
+    codes = ({state.reason for state in states} | {state.cause for state in states}) - {None}
     benchmarks = overview.rows_by_benchmark(evaluation, rows)
     head = Comparison(
         method=question.options.method,

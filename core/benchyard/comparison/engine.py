@@ -1,8 +1,11 @@
 """Gives every state of two sides its verdict."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from operator import attrgetter
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +27,8 @@ from benchyard.units import UNIT_OF_HINT
 from benchyard.wire.comparisons import CompareOptions, Verdict
 from benchyard.wire.projects import ProjectSettings
 from benchyard.wire.runs import RunCrash
+
+Key = TypeVar("Key", bound=Hashable)
 
 MOST_HISTORY_ROWS = 60
 _RAN = (Status.MEASURED, Status.UNMEASURED)
@@ -88,8 +93,8 @@ def evaluate(question: Question) -> Evaluation:
         ref=ref,
         cmp=cmp,
         crashes=standing_crashes(question.ref, question.cmp),
-        verdicts=cast(list[Verdict], [str(verdict) for verdict in judgement.verdict]),
-        reasons=[str(reason) for reason in judgement.reason],
+        verdicts=cast(list[Verdict], list(map(str, judgement.verdict))),
+        reasons=list(map(str, judgement.reason)),
         judged=judged,
         fails_gate=judgement.fails_gate & judged,
     )
@@ -115,17 +120,17 @@ def _gather_evidence(question: Question, pairing: Pairing) -> Evidence:
 
 
 def layout_of(series: Sequence[Series]) -> Layout:
-    programs = [(one.suite, one.config, one.program, one.device, one.slot) for one in series]
-    return Layout(
-        program=_numbered(program[:3] for program in programs),
-        benchmark=_numbered(zip(programs, (one.benchmark for one in series), strict=True)),
-        axes=[one.axes for one in series],
+    benchmark, benchmarks = _numbered(
+        map(attrgetter("suite", "config", "program", "device", "slot", "benchmark"), series)
     )
+    program, _ = _numbered(key[:3] for key in benchmarks)
+    return Layout(program=program[benchmark], benchmark=benchmark, axes=[one.axes for one in series])
 
 
-def _numbered(keys: Iterable[Hashable]) -> Indices:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+def _numbered(keys: Iterable[Key]) -> tuple[Indices, list[Key]]:
+    """The number of each key, and the distinct keys in that order."""
+    numbers: dict[Key, int] = defaultdict(itertools.count().__next__)
+    return np.fromiter(map(numbers.__getitem__, keys), np.intp), list(numbers)
 
 
 def _choose_metric(question: Question) -> Metric:

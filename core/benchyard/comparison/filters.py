@@ -76,6 +76,9 @@ def thresholds(
     series: Sequence[Series], settings: ProjectSettings, options: CompareOptions | None = None
 ) -> tuple[Floats, Floats]:
     """`min_change` and `same_margin` of each series: the request's, else a matching rule's, else the project's."""
+    if not settings.thresholds:
+        min_change, same_margin = _resolve("", "", settings, options)
+        return np.full(len(series), min_change), np.full(len(series), same_margin)
     names = [(one.program, one.benchmark) for one in series]
     resolved = {name: _resolve(*name, settings, options) for name in set(names)}
     pairs = np.array([resolved[name] for name in names]).reshape(-1, 2)

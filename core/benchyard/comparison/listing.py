@@ -1,6 +1,7 @@
 """An evaluation's states as callers get them, built a field at a time, since there may be 100,000."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -24,10 +25,8 @@ PlainState = Any
 """Has the attributes and the JSON of a `ComparedState`, at a tenth of its cost."""
 
 _STATES = TypeAdapter(list[ComparedState])
-_PLAIN: dict[type[BaseModel], type[msgspec.Struct]] = {
-    model: msgspec.defstruct(model.__name__, list(model.model_fields), gc=False)
-    for model in (ComparedState, Measurement)
-}
+_DIGITS = {"auto": 10, "summary": 40}
+"""`summary` repeats the files' own numbers, and more digits than a float has leave them as they are."""
 _SERIES_FIELDS = (*StateName.model_fields, "suite", "config")
 
 
@@ -41,9 +40,9 @@ def as_models(states: list[PlainState]) -> list[ComparedState]:
 
 def plain_states(evaluation: Evaluation, rows: Sequence[int]) -> list[PlainState]:
     chosen, judgement = np.array(rows, dtype=np.intp), evaluation.judgement
-    judged = evaluation.judged[chosen]
+    judged, digits = evaluation.judged[chosen], _DIGITS[evaluation.question.options.method]
     changes, lows, highs = (
-        _finite_list(np.where(judged, values[chosen], np.nan))
+        _finite_list(_shortened(np.where(judged, values[chosen], np.nan), digits))
         for values in (judgement.change, judgement.low, judgement.high)
     )
     series = [evaluation.pairing.series[row] for row in rows]
@@ -70,15 +69,24 @@ def plain_states(evaluation: Evaluation, rows: Sequence[int]) -> list[PlainState
         "pooled_runs": [0] * len(rows) if judgement.pooled is None else judgement.pooled[chosen].tolist(),
         "fails_gate": evaluation.fails_gate[chosen].tolist(),
         "finding": map(evaluation.findings.get, rows),
-        "ref": _measurements(judgement.ref, evaluation.ref, chosen),
-        "cmp": _measurements(judgement.cmp, evaluation.cmp, chosen),
+        "ref": _measurements(judgement.ref, evaluation.ref, chosen, digits),
+        "cmp": _measurements(judgement.cmp, evaluation.cmp, chosen, digits),
         **_speedups(evaluation, chosen, changes),
     }
     return _records(ComparedState, columns)
 
 
 def _records(model: type[BaseModel], columns: Columns) -> list[Any]:
-    return list(map(_PLAIN[model], *(columns[name] for name in model.model_fields)))
+    plain = _plain_twin(model)
+    return list(map(plain, *(columns[name] for name in plain.__struct_fields__)))
+
+
+@cache
+def _plain_twin(model: type[BaseModel]) -> type[msgspec.Struct]:
+    """Its JSON leaves out the optional fields that have their default value."""
+    required = [name for name, field in model.model_fields.items() if field.is_required()]
+    optional = [(name, Any, field.default) for name, field in model.model_fields.items() if name not in required]
+    return msgspec.defstruct(model.__name__, [*required, *optional], omit_defaults=True, gc=False)
 
 
 def _speedups(evaluation: Evaluation, rows: Indices, changes: list[float | None]) -> Columns:
@@ -97,24 +105,36 @@ def _speedups(evaluation: Evaluation, rows: Indices, changes: list[float | None]
     }
 
 
+def _shortened(values: Floats, digits: int) -> Floats:
+    """To so many significant digits. Those beyond say nothing, and take a third of the time to write and parse."""
+    with np.errstate(all="ignore"):
+        scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(values))))
+        # Only in this range is the power of ten exact.
+        return np.where((scale >= 1) & (scale <= 1e22), np.rint(values * scale) / scale, values)
+
+
 def _finite_list(values: Floats, infinite: str | None = None) -> list[Any]:
     shown = values.astype(object)
     shown[np.isnan(values)], shown[np.isinf(values)] = None, infinite
-    return list(shown)
+    listed: list[Any] = shown.tolist()
+    return listed
 
 
-def _measurements(estimate: SideEstimate, presence: Presence, rows: Indices) -> list[Any]:
+def _measurements(estimate: SideEstimate, presence: Presence, rows: Indices, digits: int) -> list[Any]:
     tables = presence.table[rows]
     present = rows[tables != ABSENT]
     run_ids = [table.run.id for table in presence.tables]
     columns: Columns = {
-        "center": _finite_list(estimate.center[present]),
-        "noise": _finite_list(estimate.noise[present], infinite="inf"),
+        "center": _finite_list(_shortened(estimate.center[present], digits)),
+        "noise": _finite_list(_shortened(estimate.noise[present], digits), infinite="inf"),
         "runs": estimate.runs[present].tolist(),
         "samples": estimate.samples[present].tolist(),
         "state": map(
             state_id, [run_ids[n] for n in presence.table[present].tolist()], presence.position[present].tolist()
         ),
     }
-    measured = iter(_records(Measurement, columns))
+    records = _records(Measurement, columns)
+    if len(records) == len(rows):
+        return records
+    measured = iter(records)
     return [None if table == ABSENT else next(measured) for table in tables.tolist()]

@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,35 +23,37 @@ from benchyard.wire.comparisons import CompareOptions, Comparison
 from benchyard.wire.runs import Run
 
 
-def read_path(path: Path, program_from: str = "argv") -> RunContent:
+def read_path(path: Path, program_from: str = "argv", *, frequencies: bool = True) -> RunContent:
     with FileSet() as files:
         gather([path], files)
-        return read_run(files, program_from)
+        return read_run(files, program_from, frequencies=frequencies)
 
 
-def _read_paths(paths: Sequence[Path], program_from: str) -> dict[Path, RunContent]:
+def _read_paths(paths: Sequence[Path], read: Callable[[Path], RunContent]) -> dict[Path, RunContent]:
     """Folders are read side by side. Forking spares the imports, and is safe on Linux while there is one thread."""
     aside = [path for path in paths[1:] if path.is_dir()]
     if not aside or sys.platform != "linux" or threading.active_count() > 1:
-        return {path: read_path(path, program_from) for path in paths}
+        return {path: read(path) for path in paths}
     workers = min(len(aside), len(os.sched_getaffinity(0)))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        reading = {path: pool.submit(read_path, path, program_from) for path in aside}
-        return {path: reading[path].result() if path in reading else read_path(path, program_from) for path in paths}
+        reading = {path: pool.submit(read, path) for path in aside}
+        return {path: reading[path].result() if path in reading else read(path) for path in paths}
 
 
 def compare_paths(
     ref: Sequence[Path], cmp: Sequence[Path], options: CompareOptions | None = None, program_from: str = "argv"
 ) -> Comparison:
     """Each path is one run; several on a side are repeats or shards."""
-    contents = _read_paths(list(dict.fromkeys([*ref, *cmp])), program_from)
+    options = options or CompareOptions()
+    read = partial(read_path, program_from=program_from, frequencies=options.metric == "cycles")
+    contents = _read_paths(list(dict.fromkeys([*ref, *cmp])), read)
     catalog = LocalCatalog()
     tables = {path: catalog.table(str(path), content) for path, content in contents.items()}
     question = Question(
         ref=local_side([tables[path] for path in ref]),
         cmp=local_side([tables[path] for path in cmp]),
         catalog=catalog.series,
-        options=options or CompareOptions(),
+        options=options,
         notes=[warning for content in contents.values() for warning in content.warnings],
     )
     return answer(evaluate(question))

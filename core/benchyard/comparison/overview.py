@@ -41,7 +41,7 @@ def rows_by_benchmark(evaluation: Evaluation, rows: Sequence[int]) -> dict[int, 
 
 def benchmark_changes(evaluation: Evaluation, benchmarks: dict[int, list[int]]) -> list[BenchmarkChange]:
     means, judged = evaluation.judgement.benchmarks, evaluation.judged.tolist()
-    changes = []
+    changes, (centers, lows, highs) = [], (values.tolist() for values in (means.change, means.low, means.high))
     for number, rows in benchmarks.items():
         verdicts = [evaluation.verdicts[row] for row in rows if judged[row]]
         first = evaluation.pairing.series[rows[0]]
@@ -55,8 +55,8 @@ def benchmark_changes(evaluation: Evaluation, benchmarks: dict[int, list[int]]) 
                     states=len(verdicts),
                     regressions=verdicts.count("regression"),
                     improvements=verdicts.count("improvement"),
-                    change=finite(means.change[number]),
-                    interval=finite_interval(means.low[number], means.high[number]),
+                    change=finite(centers[number]),
+                    interval=finite_interval(lows[number], highs[number]),
                 )
             )
     return changes

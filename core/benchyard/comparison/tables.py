@@ -1,5 +1,6 @@
 """Runs as arrays: the form in which a comparison takes them, from SQL or from files."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -108,7 +109,7 @@ class SideTables:
 
     def series(self) -> list[int]:
         """Each series once, in the order of the newest run that has it."""
-        found = dict.fromkeys(number for table in reversed(self.tables) for number in table.series.tolist())
+        found = dict.fromkeys(itertools.chain.from_iterable(table.series.tolist() for table in reversed(self.tables)))
         found.pop(ABSENT, None)
         return list(found)
 

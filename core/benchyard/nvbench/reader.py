@@ -64,7 +64,7 @@ def _is_cpu_only(benchmark: document.Benchmark, state: document.State) -> bool:
     # Such a state's `device` is whatever was in memory.
     if benchmark.devices is None or benchmark.devices == [] or state.device is None:
         return True
-    return any(summary.tag.startswith("nv/cpu_only/") for summary in (state.summaries or ())[-8:])
+    return "nv/cpu_only/" in " ".join([summary.tag for summary in (state.summaries or ())[-8:]])
 
 
 def _used_devices(parsed: document.Document) -> tuple[list[dict[str, Any]], dict[int | None, _Card]]:

@@ -20,9 +20,9 @@ def candidate_paths(document_path: str, filename: str, hint: str) -> Iterator[st
     Up to cuda-bench 0.2.1 the name repeats the command line's path, so only its end can be trusted.
     """
     parts = filename.replace("\\", "/").split("/")
-    folder = posixpath.dirname(document_path)
     # First by the file's own name, in case it was renamed together with its folders.
     yield f"{document_path}{FOLDER_SUFFIXES[hint]}/{parts[-1]}"
+    folder = posixpath.dirname(document_path)
     if stays_inside(filename):
         yield posixpath.join(folder, filename)
     if stays_inside(end := "/".join(parts[-2:])):

@@ -57,11 +57,18 @@ def read_summaries(summaries: list[document.Summary]) -> Summaries:
     read = Summaries()
     standard, isnan = read.standard, math.isnan
     for summary in summaries:
-        position = POSITION_OF_TAG.get(summary.tag)
+        position, data = POSITION_OF_TAG.get(summary.tag), summary.data
         try:
             # Only the first of a tag has the column. SQL has no NaN, so that too is kept among the others.
             if position is not None and isnan(standard[position]):
-                number = standard[position] = _standard_value(summary, position)
+                try:
+                    # The usual case is written out, since a run has millions of them.
+                    number = (
+                        float(data[0].value) if data and data[0].name == "value" else _standard_value(summary, position)
+                    )
+                except (OverflowError, TypeError, ValueError):
+                    number = _standard_value(summary, position)
+                standard[position] = number
                 if not isnan(number):
                     continue
             _read_other(summary, read)

@@ -32,12 +32,17 @@ def digest_samples(
     for state, (recorded, hertz) in enumerate(zip(times, frequencies, strict=True)):
         if recorded is None:
             continue
-        seconds = recorded[np.isfinite(recorded)]
-        ordered = np.sort(seconds)
+        seconds, ordered = recorded, np.sort(recorded)
+        # Sorting puts whatever is not finite at the ends.
+        if len(ordered) and not -np.inf < ordered[0] <= ordered[-1] < np.inf:
+            seconds, ordered = recorded[np.isfinite(recorded)], ordered[np.isfinite(ordered)]
         level[state] = _trimmed_mean(ordered)
         if hertz is not None and len(hertz) == len(recorded):
             product = recorded * hertz
-            cycles[state] = _trimmed_mean(np.sort(product[np.isfinite(product) & (product > 0)]))
+            product.sort()
+            if len(product) and not 0 < product[0] <= product[-1] < np.inf:
+                product = product[np.isfinite(product) & (product > 0)]
+            cycles[state] = _trimmed_mean(product)
         if len(seconds) >= FEWEST_FOR_SHAPE:
             marks = quantiles[state] = ordered[_ranks(len(seconds))]
             blocks[state] = _block_means(np.minimum(np.maximum(seconds, marks[1]), marks[-2]))
@@ -56,7 +61,7 @@ def _ranks(size: int) -> NDArray[np.intp]:
 def _trimmed_mean(ordered: Samples) -> float:
     tenth = (len(ordered) + 7) // 10
     middle = ordered[tenth : len(ordered) - tenth]
-    return float(middle.sum(dtype=np.float64)) / len(middle) if len(middle) else np.nan
+    return float(np.add.reduce(middle, dtype=np.float64)) / len(middle) if len(middle) else np.nan
 
 
 def _block_means(values: Samples) -> NDArray[np.float64]:

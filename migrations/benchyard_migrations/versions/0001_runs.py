@@ -109,6 +109,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_series_project_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_series")),
         sa.UniqueConstraint("public_id", name=op.f("uq_series_public_id")),
+        sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_series_joined_to"), "series", ["joined_to"], unique=False)
     op.create_index(

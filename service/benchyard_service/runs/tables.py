@@ -138,7 +138,11 @@ class ColumnRow(Base):
 
 class SeriesRow(Base):
     __tablename__ = "series"
-    __table_args__ = (Index(None, "project_id", "suite", "program", "benchmark"),)
+    __table_args__ = (
+        Index(None, "project_id", "suite", "program", "benchmark"),
+        # Servers remember series by their ids.
+        {"sqlite_autoincrement": True},
+    )
 
     id: Mapped[int] = mapped_column(Key, primary_key=True)
     public_id: Mapped[str] = mapped_column(unique=True)
