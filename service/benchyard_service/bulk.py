@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import psycopg
@@ -11,6 +11,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from benchyard_service.schema import Base
+
+Key = TypeVar("Key")
 
 
 def insert_rows(session: Session, table: type[Base], rows: Sequence[dict[str, Any]]) -> None:
@@ -38,7 +40,7 @@ def insert_rows(session: Session, table: type[Base], rows: Sequence[dict[str, An
             copy.write_row(row)
 
 
-def read_blobs(session: Session, query: Select[int, bytes]) -> Sequence[tuple[int, bytes]]:
+def read_blobs(session: Session, query: Select[Key, bytes]) -> Sequence[tuple[Key, bytes]]:
     """Blobs with their keys. PostgreSQL would otherwise send them as hexadecimal text."""
     connection = session.connection()
     if connection.dialect.name == "sqlite":

@@ -1,5 +1,6 @@
 """The `benchyard` command."""
 
+import atexit
 import gc
 import os
 import sys
@@ -33,4 +34,6 @@ def main() -> None:
     # Reading results makes millions of objects and no cycles, and nothing here needs BLAS's threads.
     gc.set_threshold(500_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The last collection, at exit, would walk all that was imported.
+    atexit.register(gc.freeze)
     run_app(build_app(sys.argv[1] if len(sys.argv) > 1 else None))

@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,15 +22,14 @@ class Status(IntEnum):
     INTERRUPTED = 4
 
 
-class Sidecar(NamedTuple):
+class Sidecar(msgspec.Struct, gc=False):
     """A file of samples, as a state names it."""
 
     filename: str
     size: int
 
 
-@dataclass(slots=True)
-class State:
+class State(msgspec.Struct, gc=False):
     benchmark: str
     axes: dict[str, AxisValue]
     labels: dict[str, str]

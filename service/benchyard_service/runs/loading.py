@@ -19,6 +19,8 @@ from benchyard_service.runs.series import renames
 from benchyard_service.runs.tables import ColumnRow, RunDetailRow, RunRow, StateRow
 
 SERIES_COLUMN = "series"
+_FEW_RUNS = 2
+"""A side needs most of its columns, so up to this many runs a query for each run beats one for each column."""
 
 
 def load_tables(session: Session, runs: Sequence[RunRow], base_url: str | None = None) -> list[RunTable]:
@@ -30,8 +32,12 @@ def load_tables(session: Session, runs: Sequence[RunRow], base_url: str | None =
     def blobs(name: str) -> dict[int, bytes]:
         return dict(_blobs(session, (run.id for run in runs), name))
 
+    @cache
+    def every_column(run_id: int) -> dict[str, bytes]:
+        return dict(read_blobs(session, select(ColumnRow.name, ColumnRow.content).where(ColumnRow.run_id == run_id)))
+
     def column(run: RunRow, name: str) -> Floats:
-        content = blobs(name).get(run.id)
+        content = every_column(run.id).get(name) if len(runs) <= _FEW_RUNS else blobs(name).get(run.id)
         return np.full(run.states, np.nan) if content is None else np.frombuffer(content, "<f8")
 
     renamed = renames(session)
