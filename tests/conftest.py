@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from contextlib import ExitStack
@@ -22,6 +23,12 @@ IGNORED_VARIABLES = (
     "NO_COLOR",
     "PYTHONDONTWRITEBYTECODE",
 )
+
+
+def pytest_collection_finish():
+    """As the server does at its start: collections would otherwise walk everything imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.hookimpl(wrapper=True)

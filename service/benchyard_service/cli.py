@@ -1,6 +1,5 @@
 """The `bench-server` command."""
 
-import gc
 import socket
 import sys
 import tempfile
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 import uvicorn
 
-from benchyard.cli.running import new_app, print_version, run_app
+from benchyard.cli.running import new_app, print_version
 from benchyard.errors import InvalidInputError
 from benchyard_service.access.callers import FIRST_TOKEN_ADVICE
 from benchyard_service.access.commands import token_app
@@ -77,9 +76,6 @@ def _run(service: Service, listener: socket.socket) -> None:
     application = create_app(service)
     # An upload's thread would otherwise keep other requests waiting 5 ms at each of their queries.
     sys.setswitchinterval(0.001)
-    # Large requests allocate many objects that all live on, and each collection would walk them again.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Python picks the folder at first use, and would pass over TMPDIR for good if that were full just then.
     tempfile.gettempdir()
@@ -93,7 +89,3 @@ def _run(service: Service, listener: socket.socket) -> None:
     )
     with writing_logs(service.settings):
         uvicorn.Server(config).run([listener])
-
-
-def main() -> None:
-    run_app(app)

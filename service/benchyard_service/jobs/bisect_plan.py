@@ -8,12 +8,12 @@ import numpy as np
 from benchyard.comparison.alignment import align
 from benchyard.comparison.engine import Evaluation
 from benchyard.stats.rounds import place_commit
-from benchyard.units import short
+from benchyard.units import counted, short
 from benchyard.wire.fleet import Turn
 from benchyard.wire.jobs import Probe
 from benchyard_service.jobs.compare_plan import Duel
 from benchyard_service.jobs.comparing import rounds_between, runs_of
-from benchyard_service.jobs.plans import End, Measure, Plan, Situation, counted
+from benchyard_service.jobs.plans import End, Measure, Plan, Situation
 from benchyard_service.runs.loading import load_tables
 
 _MOST_GUIDES = 8

@@ -46,7 +46,3 @@ class End:
 class Plan:
     action: Measure | End
     path: list[Probe] | None = None
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -3,12 +3,13 @@
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
+from benchyard.units import counted
 from benchyard.wire.fleet import Turn
 from benchyard.wire.jobs import JobRequest
 from benchyard_service.jobs import queue
 from benchyard_service.jobs.comparing import runs_of
 from benchyard_service.jobs.matching import free_slots
-from benchyard_service.jobs.plans import End, Measure, Plan, Situation, counted
+from benchyard_service.jobs.plans import End, Measure, Plan, Situation
 from benchyard_service.jobs.tables import JobRow
 
 
