@@ -14,7 +14,7 @@ OPEN = {"GET /healthz", "GET /signin", "GET /docs", "POST /api/v1/session", "DEL
 EVERY_ROLE = {"read", "upload", "worker", "maintain", "admin"}
 ALLOWED = (
     (r"\w+ /api/v1/tokens.*|(POST|DELETE) /api/v1/targets.*", {"admin"}),
-    (r"\w+ /api/v1/(targets|deliveries).*", {"maintain", "admin"}),
+    (r"\w+ (/api/v1)?/(targets|deliveries).*", {"maintain", "admin"}),
     (r"(PUT|DELETE) /api/v1/workers/{worker_id}|POST .*/(claims|triggers|attempts/.*)", {"worker", "admin"}),
     (r"POST /api/v1/(runs|commits)", EVERY_ROLE - {"read"}),
     (r"GET .*|POST /compare", EVERY_ROLE),

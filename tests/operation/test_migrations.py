@@ -22,7 +22,7 @@ from tests.support.servers import app_in_process, run_command
 KILLED_AT_THE_LAST_STEP = """
 import os, signal, sys
 from sqlalchemy import Engine, event
-from benchyard_service.cli import main
+from benchyard_service.__main__ import main
 from benchyard_service.migrate import revisions
 
 @event.listens_for(Engine, "after_cursor_execute")
