@@ -4,8 +4,8 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -16,7 +16,7 @@ from benchmarks.speed import workloads
 from benchmarks.speed.workloads import BASELINES, GPU_STATES, PROPOSALS, STEADY, Files, as_tar, commit, widen
 
 PROGRAMS, HISTORY, REPEATS = 100, 20, 3
-SHORT_HISTORY = 4
+SHORT_HISTORY = 2
 """For runs of a gigabyte."""
 
 
@@ -34,7 +34,7 @@ class Timings(defaultdict[str, list[float]]):
         return {name: median(seconds) for name, seconds in self.items()}
 
 
-def _upload(server: Server, body: bytes, fields: dict[str, str]) -> str:
+def _upload(server: Server, body: bytes | Iterable[bytes], fields: dict[str, str]) -> str:
     return str(server.http.post("/api/v1/runs", params=fields, content=body).raise_for_status().json()["id"])
 
 
@@ -49,16 +49,35 @@ def _compare(server: Server, run: str, states: int, history: int) -> None:
         )
 
 
-def _time_wide_runs(postgres: str | None, programs: int, history: int) -> tuple[dict[str, float], int]:
-    """Uploads and first comparisons after a history, and the server's peak memory."""
+@contextmanager
+def _wide_bodies(recordings: list[Files], programs: int) -> Iterator[Callable[[int], Iterator[bytes]]]:
+    """Gives the chunks of the nth tar, going round. They wait on disk, since each may be a gigabyte."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in recordings]
+        for recording, file in zip(recordings, files, strict=True):
+            workloads.write_tar(workloads.widened(recording, programs), file)
+
+        def chunks(number: int) -> Iterator[bytes]:
+            (file := files[number % len(files)]).seek(0)
+            return iter(lambda: file.read(1 << 20), b"")
+
+        yield chunks
+
+
+def _time_wide_runs(postgres: str | None, programs: int, history: int, distinct: int) -> tuple[dict[str, float], int]:
+    """Uploads and first comparisons after a history of `distinct` recordings, and the server's peak memory."""
     timings = Timings()
-    with empty_database(postgres) as database, serving(database) as server:
+    with (
+        _wide_bodies(BASELINES[:distinct], programs) as baseline,
+        _wide_bodies(PROPOSALS[: min(distinct, REPEATS)], programs) as proposal,
+        empty_database(postgres) as database,
+        serving(database) as server,
+    ):
         for number in range(history):
-            _upload(server, as_tar(widen(BASELINES[number % len(BASELINES)], programs)), commit(number))
-        for number, recording in enumerate(PROPOSALS[:REPEATS], history):
-            body = as_tar(widen(recording, programs))
+            _upload(server, baseline(number), commit(number))
+        for number in range(history, history + REPEATS):
             with timings.timing("upload"):
-                run = _upload(server, body, commit(number, proposed_on=history - 1))
+                run = _upload(server, proposal(number), commit(number, proposed_on=history - 1))
             with timings.timing("/compare"):
                 _compare(server, run, GPU_STATES * programs, history)
         return timings.medians(), server.peak_memory()
@@ -75,7 +94,7 @@ def beside_the_peer(postgres: str | None) -> Iterator[str]:
             for program, *arguments in (["nvbench-compare-robust"], ["benchyard", "compare"]):
                 with timings.timing(" ".join([program, *arguments])):
                     subprocess.run([BIN / program, *arguments, *sides], check=True, capture_output=True)
-    seconds = timings.medians() | _time_wide_runs(postgres, PROGRAMS, HISTORY)[0]
+    seconds = timings.medians() | _time_wide_runs(postgres, PROGRAMS, HISTORY, len(BASELINES))[0]
     for name, taken in seconds.items():
         ratio = seconds["nvbench-compare-robust"] / taken
         yield f"{name}, {GPU_STATES * PROGRAMS:,} states: {taken:.3f} s, {ratio:.1f} times as fast as the peer"
@@ -83,7 +102,7 @@ def beside_the_peer(postgres: str | None) -> Iterator[str]:
 
 def with_more_states(postgres: str | None) -> Iterator[str]:
     (few, _), (many, memory) = (
-        _time_wide_runs(postgres, programs, SHORT_HISTORY) for programs in (PROGRAMS, 10 * PROGRAMS)
+        _time_wide_runs(postgres, programs, SHORT_HISTORY, distinct=1) for programs in (PROGRAMS, 10 * PROGRAMS)
     )
     yield from _growth(few, many, "states")
     yield f"server's peak memory at {10 * GPU_STATES * PROGRAMS:,} states: {memory / 1e6:.0f} MB"

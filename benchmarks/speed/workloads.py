@@ -4,8 +4,10 @@ import hashlib
 import io
 import json
 import tarfile
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import IO
 
 from benchyard_service.demo.loading import read_recordings
 
@@ -19,26 +21,34 @@ PROPOSALS = [files for name, files in sorted(_RECORDINGS.items()) if name.starts
 STEADY = [files for name, files in sorted(_RECORDINGS.items()) if name.startswith("v0")]
 
 
-def widen(recording: Files, programs: int) -> Files:
+def widened(recording: Files, programs: int) -> Iterator[tuple[str, bytes]]:
     """The recording under as many program names, less its CPU-only states, at which the peer stops."""
     tree = json.loads(recording["result.json"])
     tree["benchmarks"] = [benchmark for benchmark in tree["benchmarks"] if benchmark["devices"]]
     tree["meta"]["argv"][0] = "result"
-    text, files = json.dumps(tree, indent=2), {}
+    text = json.dumps(tree, indent=2)
     for number in range(programs):
         program = f"program-{number}"
+        yield f"{program}.json", text.replace('"result', f'"{program}').encode()
         for path, content in recording.items():
-            # Shifted, so that no cache can tell that the samples are copies.
-            files[path.replace("result", program)] = content[4 * number :] + content[: 4 * number]
-        files[f"{program}.json"] = text.replace('"result', f'"{program}').encode()
-    return files
+            if path.endswith(".bin"):
+                # Shifted, so that no cache can tell that the samples are copies.
+                yield path.replace("result", program), content[4 * number :] + content[: 4 * number]
+
+
+def widen(recording: Files, programs: int) -> Files:
+    return dict(widened(recording, programs))
+
+
+def write_tar(files: Iterable[tuple[str, bytes]], target: IO[bytes]) -> None:
+    with tarfile.open(fileobj=target, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        for path, content in files:
+            (member := tarfile.TarInfo(path)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
 
 
 def as_tar(files: Files) -> bytes:
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
-        for path, content in files.items():
-            (member := tarfile.TarInfo(path)).size = len(content)
-            tar.addfile(member, io.BytesIO(content))
+    write_tar(files.items(), packed := io.BytesIO())
     return packed.getvalue()
 
 
