@@ -27,19 +27,27 @@ class Server:
 
 
 @contextmanager
+def new_database(server_url: str) -> Iterator[str]:
+    """The URL of an empty database on that PostgreSQL server."""
+    name = f"scratch_{uuid.uuid4().hex}"
+    with psycopg.connect(server_url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    try:
+        yield f"{server_url.rpartition('/')[0]}/{name}"
+    finally:
+        with psycopg.connect(server_url, autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
 def empty_database(postgres: str | None) -> Iterator[str]:
     """A SQLite file in a folder of its own, or a new database on the PostgreSQL server at that URL."""
     if postgres is None:
         with tempfile.TemporaryDirectory() as folder:
             yield f"{folder}/benchyard.db"
-        return
-    name = f"benchmark_{uuid.uuid4().hex}"
-    with psycopg.connect(postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-        try:
-            yield f"{postgres.rpartition('/')[0]}/{name}"
-        finally:
-            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    else:
+        with new_database(postgres) as url:
+            yield url
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks.servers import new_database
 from tests.support.api import ProjectApi
-from tests.support.postgres import Postgres, find_binaries, new_database
+from tests.support.postgres import Postgres, find_binaries
 from tests.support.servers import ServerProcess, app_in_process
 from tests.support.workers import Site
 

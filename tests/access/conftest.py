@@ -1,12 +1,12 @@
 import pytest
 
-from tests.access.furniture import bearer, furnish, token_for
+from tests.access.furniture import acting_as, furnish, token_for
 
 
 @pytest.fixture
 def admin(sqlite_api):
     """The service, closed by a first token, which every request then carries unless it has its own."""
-    sqlite_api.http.headers.update(bearer(token_for(sqlite_api, "admin")))
+    sqlite_api.http.headers.update(acting_as(token_for(sqlite_api, "admin")))
     return sqlite_api
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tests.support.api import commit_fields, sha, succeeded
 from tests.support.documents import times
+from tests.support.operation import bearer
 
 SECRET = "zzsecret"
 """Part of every name in the furnished project."""
@@ -14,8 +15,8 @@ def token_for(api, role, project=None, **others):
     return api.post("/api/v1/tokens", {"name": f"a {role}", "role": role, "project": project} | others)
 
 
-def bearer(token):
-    return {"Authorization": f"Bearer {token['secret']}"}
+def acting_as(token):
+    return bearer(token["secret"])
 
 
 def operations(api):

@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 
 from benchyard_service.access import tokens
 from benchyard_service.schema import now
-from tests.access.furniture import bearer, token_for
+from tests.access.furniture import acting_as, token_for
 from tests.support.api import problem
 from tests.support.documents import times
 from tests.support.servers import app_in_process, run_command
@@ -68,27 +68,27 @@ def test_a_server_on_another_address_is_never_open(sqlite_url):
 def test_the_first_token_closes_the_server_for_good(api):
     token = token_for(api, "admin")
     assert upload(api).status_code == 401
-    assert upload(api, bearer(token)).status_code == 201
-    api.http.delete(f"/api/v1/tokens/{token['id']}", headers=bearer(token))
-    assert "revoked" in problem(upload(api, bearer(token)), 401)
+    assert upload(api, acting_as(token)).status_code == 201
+    api.http.delete(f"/api/v1/tokens/{token['id']}", headers=acting_as(token))
+    assert "revoked" in problem(upload(api, acting_as(token)), 401)
     assert upload(api).status_code == 401
 
 
 def test_a_token_expires(admin, monkeypatch):
     token = token_for(admin, "upload", expires_at=(now() + timedelta(days=1)).isoformat())
-    assert upload(admin, bearer(token)).is_success
+    assert upload(admin, acting_as(token)).is_success
     monkeypatch.setattr(tokens, "now", lambda: now() + timedelta(days=2))
-    assert "expired" in problem(upload(admin, bearer(token)), 401)
+    assert "expired" in problem(upload(admin, acting_as(token)), 401)
 
 
 def test_a_projects_admin_cannot_make_a_wider_token(admin):
-    own = bearer(token_for(admin, "admin", "lib"))
+    own = acting_as(token_for(admin, "admin", "lib"))
     asked = ({"name": "n", "role": "admin", "project": project} for project in ("lib", "other", None))
     assert [admin.http.post("/api/v1/tokens", json=body, headers=own).status_code for body in asked] == [201, 403, 403]
 
 
 def test_only_an_admin_makes_a_project_public(admin):
-    maintainer = bearer(token_for(admin, "maintain"))
+    maintainer = acting_as(token_for(admin, "maintain"))
     assert "admin" in problem(admin.http.patch("/api/v1/projects/lib", json={"public": True}, headers=maintainer), 403)
 
 
@@ -130,11 +130,11 @@ def test_a_token_from_the_command_reaches_neither_the_database_nor_a_log(server)
         return done.stdout
 
     token = {"secret": token_command("create", "ci", "--role", "upload", "--project", "default", "--days", "9").strip()}
-    assert upload(server.api, bearer(token)).status_code == 201
+    assert upload(server.api, acting_as(token)).status_code == 201
     assert server.api.http.post("/api/v1/session", json={"token": token["secret"]}).is_success
     listed = token_command("list")
     token_command("revoke", listed.splitlines()[1].split()[0])
-    assert upload(server.api, bearer(token)).status_code == 401
+    assert upload(server.api, acting_as(token)).status_code == 401
     server.stop()
     assert RUNS in server.output()
     assert token["secret"].encode() not in Path(server.database).read_bytes() + (server.output() + listed).encode()

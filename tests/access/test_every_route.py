@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.access.furniture import SECRET, Furnished, bearer, operations, token_for
+from tests.access.furniture import SECRET, Furnished, acting_as, operations, token_for
 from tests.support.api import succeeded
 
 NOBODY = {"Authorization": ""}
@@ -35,7 +35,7 @@ def absent_twin(furnished):
 
 @pytest.mark.parametrize("role", [None, *sorted(EVERY_ROLE)])
 def test_each_role_passes_exactly_the_routes_that_it_should(admin, furnished, role):
-    headers = bearer(token_for(admin, role)) if role else NOBODY
+    headers = acting_as(token_for(admin, role)) if role else NOBODY
     wrong = {}
     for operation, described in guarded(admin).items():
         roles = next(roles for pattern, roles in ALLOWED if re.fullmatch(pattern, operation))
@@ -75,7 +75,7 @@ def contents(api):
 @pytest.mark.parametrize("accept", ["application/json", "text/html"])
 def test_a_private_project_is_as_if_it_did_not_exist(admin, furnished, outsider, accept):
     succeeded(admin.http.patch("/api/v1/projects/open-lib", json={"public": True}))
-    headers = (NOBODY if outsider == "a visitor" else bearer(token_for(admin, "admin", "open-lib"))) | {
+    headers = (NOBODY if outsider == "a visitor" else acting_as(token_for(admin, "admin", "open-lib"))) | {
         "Accept": accept
     }
     before, shown = contents(admin), {}
@@ -94,7 +94,7 @@ def test_a_private_project_is_as_if_it_did_not_exist(admin, furnished, outsider,
 @pytest.mark.parametrize("outsider", ["another project's admin", "a visitor"])
 def test_a_public_project_can_be_read_and_not_changed(admin, furnished, outsider):
     succeeded(admin.http.patch(f"/api/v1/projects/{furnished.project}", json={"public": True}))
-    headers = NOBODY if outsider == "a visitor" else bearer(token_for(admin, "admin", "other-lib"))
+    headers = NOBODY if outsider == "a visitor" else acting_as(token_for(admin, "admin", "other-lib"))
     admin.get("/api/v1/findings")
     before, wrong = contents(admin), {}
     for operation, described in guarded(admin).items():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
-from tests.access.furniture import bearer, furnish, token_for
+from tests.access.furniture import acting_as, furnish, token_for
 from tests.support.api import sha
 from tests.support.postgres import find_binaries
 from tests.support.servers import app_in_process
@@ -27,7 +27,7 @@ def services(request, sqlite_url):
     with ExitStack() as stack:
         apis = [stack.enter_context(app_in_process(url)) for url in urls]
         for api in apis:
-            api.http.headers.update(bearer(token_for(api, "admin")))
+            api.http.headers.update(acting_as(token_for(api, "admin")))
         yield [(api, furnish(api)) for api in apis]
 
 

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.servers import wait_until
-from tests.support.workers import SCAN, Repo, finished, job_of, log_of
+from tests.support.workers import SCAN, SuiteRepository, finished, job_of, log_of
 
 COUNTED = ["sh", "-c", 'cat name >>"$STAND_IN_STATE/builds"; head -c 1000000 /dev/zero >binary']
 TARGETS = ["sh", "-c", 'echo "targets: $*"', "build", "{programs}"]
@@ -19,7 +19,7 @@ def online(site):
 
 
 def test_commit_is_built_with_its_submodules_and_stored_with_its_lineage(site):
-    library = Repo(site.folder / "library")
+    library = SuiteRepository(site.folder / "library")
     library.commit(**{"kernel.h": "from the submodule"})
     repo = site.repo(build=["cat", "third_party/kernel.h"])
     repo.git("submodule", "add", "-q", "../library", "third_party")

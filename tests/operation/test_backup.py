@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import insert, inspect, text
 
+from benchmarks.servers import new_database
 from benchyard.errors import BenchyardError, ConflictError, InvalidInputError, NotFoundError
 from benchyard_service.admin.backups import read_backup, write_backup
 from benchyard_service.admin.copying import fill_database, read_records
@@ -16,7 +17,6 @@ from benchyard_service.migrate import revisions, upgrade
 from benchyard_service.runs.tables import DocumentRow
 from tests.support.api import commit_fields
 from tests.support.operation import administer, all_rows, connected, run_body
-from tests.support.postgres import new_database
 from tests.support.servers import BIN, app_in_process, run_command
 
 

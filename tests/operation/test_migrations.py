@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import create_engine, inspect, text
 
+from benchmarks.servers import new_database
 from benchyard.errors import BenchyardError, ConflictError
 from benchyard_service.admin.checking import schema_faults
 from benchyard_service.admin.deleting import delete_runs
@@ -16,7 +17,6 @@ from benchyard_service.migrate import revisions, upgrade
 from benchyard_service.schema import Base
 from tests.support.api import problem
 from tests.support.operation import administer, all_rows, connected, run_body
-from tests.support.postgres import new_database
 from tests.support.servers import app_in_process, run_command
 
 KILLED_AT_THE_LAST_STEP = """

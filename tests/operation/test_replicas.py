@@ -13,6 +13,7 @@ import httpx
 import psycopg
 import pytest
 
+from benchmarks.servers import new_database
 from benchyard.connection import Connection
 from tests.support.api import Api, commit_fields, problem
 from tests.support.deployment import needs, nginx
@@ -25,7 +26,6 @@ from tests.support.operation import (
     runs_being_stored,
     upload_a_regression,
 )
-from tests.support.postgres import new_database
 from tests.support.receivers import Receiver
 from tests.support.servers import ServerProcess, wait_until
 from tests.support.workers import Host, finished, runs_of, submit

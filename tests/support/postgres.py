@@ -5,11 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import uuid
-from contextlib import contextmanager
 from pathlib import Path
-
-import psycopg
 
 
 def find_binaries():
@@ -58,16 +54,3 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [self.binaries / program, *arguments]
         subprocess.run(command, cwd=self.folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
-
-
-@contextmanager
-def new_database(server_url):
-    """The URL of an empty database on the server."""
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(server_url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    try:
-        yield f"{server_url.rpartition('/')[0]}/{name}"
-    finally:
-        with psycopg.connect(server_url, autocommit=True) as connection:
-            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")

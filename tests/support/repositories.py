@@ -13,8 +13,11 @@ class Repository:
         else:
             self.git("init", "--initial-branch=main")
 
+    def commit_time(self):
+        return f"2026-01-01T{self._commits:02}:00:00Z"
+
     def environment(self):
-        when = f"2026-01-01T{self._commits:02}:00:00Z"
+        when = self.commit_time()
         identity = {
             f"GIT_{who}_{what}": value
             for who in ("AUTHOR", "COMMITTER")
@@ -24,7 +27,8 @@ class Repository:
 
     def git(self, *arguments):
         options = {"cwd": self.folder, "env": self.environment(), "capture_output": True, "text": True}
-        return subprocess.run(["git", *arguments], check=True, **options).stdout.strip()
+        command = ["git", "-c", "protocol.file.allow=always", *arguments]
+        return subprocess.run(command, check=True, **options).stdout.strip()
 
     def commit(self, name):
         """Adds a file of that name, an hour after the commit before."""

@@ -5,10 +5,12 @@ import os
 import shlex
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 from benchyard.wire.jobs import FINISHED
 from tests.support.recordings import recorded
+from tests.support.repositories import Repository
 from tests.support.servers import BIN, run_command, wait_until
 
 STAND_INS = Path(__file__).parent / "stand_ins"
@@ -32,15 +34,11 @@ def toml_lines(table):
     return [f"{key} = {value(given)}" for key, given in table.items() if given is not None]
 
 
-class Repo:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        self.git("init", "-q", "-b", "main")
+class SuiteRepository(Repository):
+    """Its commits describe the stand-in's benchmarks, and bear the present time."""
 
-    def git(self, *arguments):
-        settings = ["-c", "user.name=Ada", "-c", "user.email=ada@example.org", "-c", "protocol.file.allow=always"]
-        return subprocess.check_output(["git", *settings, *arguments], cwd=self.folder, text=True).strip()
+    def commit_time(self):
+        return datetime.now(UTC).isoformat(timespec="seconds")
 
     def commit(self, *benchmarks, **files):
         for name, content in ({"suite.json": json.dumps(benchmarks or [SCAN, SORT])} | files).items():
@@ -106,7 +104,7 @@ class Host:
 
     def repo(self, settings=None, **suite):
         self.configure(settings, repo="repo", **suite)
-        return Repo(self.folder / "repo")
+        return SuiteRepository(self.folder / "repo")
 
     def script(self, name, text):
         path = self.folder / name

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from tests.support.servers import wait_until
-from tests.support.workers import SCAN, SORT, STAND_IN, Repo, finished
+from tests.support.workers import SCAN, SORT, STAND_IN, SuiteRepository, finished
 
 CARDS = [{"uuid": "GPU-aaaa1111", "name": "NVIDIA A10"}, {"uuid": "GPU-bbbb2222", "name": "NVIDIA H200"}]
 
@@ -53,7 +53,7 @@ def test_run_records_the_checkout_and_its_uncommitted_changes(site):
 
 
 def test_repository_at_a_url_is_cloned_for_the_first_run(site):
-    remote = Repo(site.folder / "remote")
+    remote = SuiteRepository(site.folder / "remote")
     remote.git("switch", "-qc", "trunk")
     commit = remote.commit(SORT)
     site.configure(repo=remote.folder.as_uri())
@@ -157,7 +157,7 @@ def test_installed_suite_takes_no_git_fields_and_no_commits_yet_forms_a_history(
     site.script("site/kit-2.5.dist-info/METADATA", "Metadata-Version: 2.1\nName: kit\nVersion: 2.5\n")
     site.script("site/kit-2.5.dist-info/entry_points.txt", "[benchyard.suites]\nkit = kit:SUITE\nbad = kit:NOTHING\n")
     site.script("site/kit.py", f"SUITE = {{'command': {STAND_IN!r}}}")
-    checkout = Repo(site.folder / "elsewhere")
+    checkout = SuiteRepository(site.folder / "elsewhere")
     checkout.commit()
     options = {"env": {"PYTHONPATH": str(site.folder / "site")}, "cwd": checkout.folder}
     listed = site.start("--list", **options).ends()
