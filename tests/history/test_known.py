@@ -2,6 +2,8 @@
 
 import pytest
 
+from benchyard.reports.cells import gate_line
+from benchyard.wire.comparisons import Comparison
 from tests.support.api import sha
 
 
@@ -50,3 +52,8 @@ def test_an_improvement_that_the_pull_request_lacks_is_excused(main):
     main.findings()
     comparison = propose(main, 4, ref="main")
     assert (comparison["summary"]["regression"], comparison["gate"]["passed"]) == (2, True)
+
+
+def test_the_report_says_how_many_regressions_the_gate_lets_pass(slowed):
+    comparison = Comparison.model_validate(propose(slowed, 8, scan=1.1, sort=1.1))
+    assert gate_line(comparison) == "The gate fails on regression (2). It lets 2 known or marginal regressions pass."

@@ -2,7 +2,7 @@
 
 import re
 
-from benchyard.units import MISSING, percent, percent_interval, quantity
+from benchyard.units import MISSING, counted, percent, percent_interval, quantity
 from benchyard.wire.comparisons import VERDICTS, ComparedState, Comparison, Difference, Measurement, Verdict
 from benchyard.wire.runs import RunCrash
 
@@ -31,9 +31,11 @@ def counts_line(comparison: Comparison) -> str:
 def gate_line(comparison: Comparison) -> str:
     gate = comparison.gate
     met = [f"{condition} ({gate.counts[condition]:,})" for condition in gate.fail_on if gate.counts[condition]]
+    excused = comparison.summary.regression - gate.counts["regression"] if "regression" in gate.fail_on else 0
     if met:
-        return f"The gate fails on {', '.join(met)}."
-    if comparison.summary.regression and "regression" in gate.fail_on:
+        others = f" It lets {counted(excused, 'known or marginal regression')} pass." if excused else ""
+        return f"The gate fails on {', '.join(met)}.{others}"
+    if excused:
         return "The gate passes: each regression is already known, or marginal among this many states."
     return "The gate passes."
 
