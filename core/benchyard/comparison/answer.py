@@ -1,7 +1,5 @@
 """Turns an evaluation into the comparison that callers get: filtered, gated, ordered and paged."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -10,11 +8,12 @@ import numpy as np
 
 from benchyard.comparison import overview, remarks
 from benchyard.comparison.engine import Evaluation
-from benchyard.comparison.filters import name_matches, series_filter
+from benchyard.comparison.filters import admitted, name_matches, series_filter
 from benchyard.comparison.listing import PlainState, as_models, plain_states
 from benchyard.comparison.outcomes import OUTCOME_REASONS
 from benchyard.comparison.tables import SideTables
 from benchyard.errors import NotFoundError
+from benchyard.stats.arrays import Indices
 from benchyard.stats.reasons import CAUSES, REASONS
 from benchyard.wire.comparisons import (
     VERDICTS,
@@ -49,12 +48,12 @@ def answer(evaluation: Evaluation) -> Comparison:
 def draft_answer(evaluation: Evaluation, offset: int = 0, limit: int | None = None) -> Draft:
     question = evaluation.question
     rows = filtered_rows(evaluation)
-    counts = VerdictCounts.model_validate(Counter(map(evaluation.verdicts.__getitem__, rows)))
+    tally = np.bincount(evaluation.ranks[rows], minlength=len(VERDICTS)).tolist()
+    counts = VerdictCounts.model_validate(dict(zip(VERDICTS, tally, strict=True)))
     listed = listed_rows(evaluation, rows)
     end = len(listed) if limit is None else offset + limit
     states = plain_states(evaluation, listed[offset:end])
     codes = ({state.reason for state in states} | {state.cause for state in states}) - {None}
-    benchmarks = overview.rows_by_benchmark(evaluation, rows)
     head = Comparison(
         method=question.options.method,
         kind="speedup" if evaluation.pairing.is_speedup else "change",
@@ -70,8 +69,8 @@ def draft_answer(evaluation: Evaluation, offset: int = 0, limit: int | None = No
         notes=remarks.notes(evaluation),
         differences=remarks.differences(question.ref, question.cmp),
         crashes=evaluation.crashes,
-        groups=overview.change_groups(evaluation, benchmarks),
-        benchmarks=overview.benchmark_changes(evaluation, benchmarks),
+        groups=overview.change_groups(evaluation, rows),
+        benchmarks=overview.benchmark_changes(evaluation, rows),
         glossary={code: _GLOSSARY[code] for code in sorted(codes)},
         total=len(listed),
         next=str(end) if end < len(listed) else None,
@@ -80,38 +79,32 @@ def draft_answer(evaluation: Evaluation, offset: int = 0, limit: int | None = No
     return Draft(head, states)
 
 
-def filtered_rows(evaluation: Evaluation) -> Sequence[int]:
+def filtered_rows(evaluation: Evaluation) -> Indices:
     """The rows that the summary and the gate count."""
-    series = evaluation.pairing.series
-    admits = series_filter(evaluation.question.options)
-    if admits is None:
-        return range(len(series))
-    rows = [row for row, one in enumerate(series) if admits(one)]
+    options = evaluation.question.options
+    rows = np.flatnonzero(admitted(evaluation.pairing.roster, options))
     # A misspelt filter must not pass a gate.
-    if not rows and not evaluation.crashes:
+    if not len(rows) and series_filter(options) and not evaluation.crashes:
         raise NotFoundError("No state matches the filters on program, benchmark, axis and device.")
     return rows
 
 
-def listed_rows(evaluation: Evaluation, rows: Sequence[int]) -> Sequence[int]:
+def listed_rows(evaluation: Evaluation, rows: Indices) -> Indices:
     options = evaluation.question.options
     if options.verdict:
-        rows = [row for row in rows if evaluation.verdicts[row] in options.verdict]
+        rows = rows[evaluation.having(*options.verdict)[rows]]
     if options.order == "suite":
         return rows
-    chosen = np.array(rows, dtype=np.intp)
-    rank = {verdict: index for index, verdict in enumerate(VERDICTS)}
     with np.errstate(all="ignore"):
-        size = np.nan_to_num(np.abs(np.log1p(evaluation.judgement.change[chosen])))
-    ordered: list[int] = chosen[
-        np.lexsort((-size, np.array([rank[evaluation.verdicts[row]] for row in rows])))
-    ].tolist()
-    return ordered
+        size = np.nan_to_num(np.abs(np.log1p(evaluation.judgement.change[rows])))
+    return rows[np.lexsort((-size, evaluation.ranks[rows]))]
 
 
-def _gate(evaluation: Evaluation, rows: Sequence[int], counts: VerdictCounts) -> Gate:
-    options = evaluation.question.options
-    blamed = {evaluation.pairing.series[row].program for row in rows if evaluation.reasons[row] == "program_crashed"}
+def _gate(evaluation: Evaluation, rows: Indices, counts: VerdictCounts) -> Gate:
+    options, unjudged = evaluation.question.options, rows[~evaluation.judged[rows]].tolist()
+    blamed = {
+        evaluation.pairing.series[row].program for row in unjudged if evaluation.reasons[row] == "program_crashed"
+    }
     # A crash counts even where no state of the reference stands for it.
     other_crashes = sum(
         crash.program not in blamed
@@ -119,9 +112,9 @@ def _gate(evaluation: Evaluation, rows: Sequence[int], counts: VerdictCounts) ->
         for crash in evaluation.crashes
     )
     met: dict[Condition, int] = {
-        "regression": int(evaluation.fails_gate[list(rows)].sum()),
+        "regression": int(evaluation.fails_gate[rows].sum()),
         "failed": counts.failed + other_crashes,
-        "newly_skipped": sum(evaluation.reasons[row] == "newly_skipped" for row in rows),
+        "newly_skipped": sum(evaluation.reasons[row] == "newly_skipped" for row in unjudged),
         "removed": counts.removed,
         "inconclusive": counts.inconclusive,
         "not_run": counts.not_run,

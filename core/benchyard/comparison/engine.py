@@ -1,11 +1,9 @@
 """Gives every state of two sides its verdict."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import NamedTuple, TypeVar, cast
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,24 +12,24 @@ from benchyard.comparison.alignment import Presence, align, find_presence
 from benchyard.comparison.filters import thresholds
 from benchyard.comparison.outcomes import outcome_without_measurement
 from benchyard.comparison.pairing import Pairing, pair
-from benchyard.comparison.tables import ABSENT, Catalog, RunTable, Series, SideTables
+from benchyard.comparison.roster import Roster
+from benchyard.comparison.tables import ABSENT, RunTable, SideTables
 from benchyard.errors import InvalidInputError
 from benchyard.nvbench.records import Status
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.auto_method import judge
-from benchyard.stats.evidence import Evidence, Layout
+from benchyard.stats.evidence import Evidence
 from benchyard.stats.judgement import Judgement
 from benchyard.stats.metrics import STANDARD_METRICS, Metric
 from benchyard.stats.summary_method import judge_by_summaries
 from benchyard.units import UNIT_OF_HINT
-from benchyard.wire.comparisons import CompareOptions, Verdict
+from benchyard.wire.comparisons import VERDICTS, CompareOptions, Verdict
 from benchyard.wire.projects import ProjectSettings
 from benchyard.wire.runs import RunCrash
 
-Key = TypeVar("Key", bound=Hashable)
-
 MOST_HISTORY_ROWS = 60
 _RAN = (Status.MEASURED, Status.UNMEASURED)
+_RANK_OF = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 _MORE_IS_BETTER_HINTS = ("byte_rate", "item_rate", "percentage", "frequency")
 
 
@@ -46,7 +44,8 @@ class KnownChange(NamedTuple):
 class Question:
     ref: SideTables
     cmp: SideTables
-    catalog: Catalog
+    roster_of: Callable[[Indices], Roster]
+    """Names the series that the tables know by number."""
     options: CompareOptions = field(default_factory=CompareOptions)
     history: Sequence[RunTable] = ()
     settings: ProjectSettings = field(default_factory=ProjectSettings)
@@ -75,9 +74,17 @@ class Evaluation:
     state_notes: dict[int, str | None] = field(default_factory=dict)
     findings: dict[int, str] = field(default_factory=dict)
 
+    @cached_property
+    def ranks(self) -> Indices:
+        """The place of each verdict in `VERDICTS`."""
+        return np.fromiter(map(_RANK_OF.__getitem__, self.verdicts), np.intp, len(self.verdicts))
+
+    def having(self, *verdicts: Verdict) -> Flags:
+        return np.array([verdict in verdicts for verdict in VERDICTS])[self.ranks]
+
 
 def evaluate(question: Question) -> Evaluation:
-    pairing = pair(question.ref, question.cmp, question.catalog, question.options)
+    pairing = pair(question.ref, question.cmp, question.roster_of, question.options)
     evidence = _gather_evidence(question, pairing)
     judgement = (judge_by_summaries if question.options.method == "summary" else judge)(evidence)
     ref, cmp = find_presence(question.ref.tables, pairing.ref), find_presence(question.cmp.tables, pairing.cmp)
@@ -93,8 +100,8 @@ def evaluate(question: Question) -> Evaluation:
         ref=ref,
         cmp=cmp,
         crashes=standing_crashes(question.ref, question.cmp),
-        verdicts=cast(list[Verdict], list(map(str, judgement.verdict))),
-        reasons=list(map(str, judgement.reason)),
+        verdicts=cast(list[Verdict], list(judgement.verdict)),
+        reasons=list(judgement.reason),
         judged=judged,
         fails_gate=judgement.fails_gate & judged,
     )
@@ -105,32 +112,18 @@ def evaluate(question: Question) -> Evaluation:
 
 def _gather_evidence(question: Question, pairing: Pairing) -> Evidence:
     metric = _choose_metric(question)
-    min_change, same_margin = thresholds(pairing.series, question.settings, question.options)
+    min_change, same_margin = thresholds(pairing.roster, question.settings, question.options)
     join_shards = question.looks == 1
     return Evidence(
         ref=align(question.ref.tables, pairing.ref, metric, join_shards=join_shards),
         cmp=align(question.cmp.tables, pairing.cmp, metric, join_shards=join_shards),
         history=align(question.history, pairing.ref, metric, most_rows=MOST_HISTORY_ROWS),
-        layout=layout_of(pairing.series),
+        layout=pairing.roster.layout,
         metric=metric,
         min_change=min_change,
         same_margin=same_margin,
         looks=question.looks,
     )
-
-
-def layout_of(series: Sequence[Series]) -> Layout:
-    benchmark, benchmarks = _numbered(
-        map(attrgetter("suite", "config", "program", "device", "slot", "benchmark"), series)
-    )
-    program, _ = _numbered(key[:3] for key in benchmarks)
-    return Layout(program=program[benchmark], benchmark=benchmark, axes=[one.axes for one in series])
-
-
-def _numbered(keys: Iterable[Key]) -> tuple[Indices, list[Key]]:
-    """The number of each key, and the distinct keys in that order."""
-    numbers: dict[Key, int] = defaultdict(itertools.count().__next__)
-    return np.fromiter(map(numbers.__getitem__, keys), np.intp), list(numbers)
 
 
 def _choose_metric(question: Question) -> Metric:

@@ -1,13 +1,15 @@
 """Chooses series by name and axis value, and gives each its thresholds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from benchyard.axis_filters import parse_axis_filter
+from benchyard.comparison.roster import Roster
 from benchyard.comparison.tables import Series
+from benchyard.stats.arrays import Flags
 from benchyard.stats.evidence import Floats
 from benchyard.wire.common import AxisValue
 from benchyard.wire.comparisons import CompareOptions, StateFilter
@@ -54,34 +56,45 @@ def series_filter(wanted: StateFilter) -> Callable[[Series], bool] | None:
     """None where nothing is filtered."""
     if not (wanted.program or wanted.benchmark or wanted.axis or wanted.device):
         return None
+    by_axes = _axes_filter(wanted)
+    return lambda series: _names_match(series, wanted) and by_axes(series)
+
+
+def admitted(roster: Roster, wanted: StateFilter) -> Flags:
+    """What `series_filter` says of each series."""
+    kept: Flags = np.array([_names_match(one, wanted) for one in roster.benchmarks.firsts], bool)[roster.benchmarks.of]
+    if wanted.axis:
+        kept &= np.array(list(map(_axes_filter(wanted), roster.settings.firsts)), bool)[roster.settings.of]
+    return kept
+
+
+def _names_match(series: Series, wanted: StateFilter) -> bool:
+    return (
+        (not wanted.program or name_matches(series.program, wanted.program))
+        and (not wanted.benchmark or name_matches(series.benchmark, wanted.benchmark))
+        and (not wanted.device or any(device_matches(series.device, device) for device in wanted.device))
+    )
+
+
+def _axes_filter(wanted: StateFilter) -> Callable[[Series], bool]:
     axes: dict[str, list[str]] = defaultdict(list)
     for choice in wanted.axis:
         name, whole = split_axis_choice(choice)
         # A value such as `pair<int, int>` only looks like a list.
         name, values = parse_axis_filter(choice) if name.strip() and whole.strip() else (name, [])
         axes[name] += values if choice.startswith(f"{name}[pow2]") else [whole, *values]
-
-    def admits(series: Series) -> bool:
-        return (
-            (not wanted.program or name_matches(series.program, wanted.program))
-            and (not wanted.benchmark or name_matches(series.benchmark, wanted.benchmark))
-            and (not wanted.device or any(device_matches(series.device, device) for device in wanted.device))
-            and all(axis_matches(series, name, values) for name, values in axes.items())
-        )
-
-    return admits
+    return lambda series: all(axis_matches(series, name, values) for name, values in axes.items())
 
 
 def thresholds(
-    series: Sequence[Series], settings: ProjectSettings, options: CompareOptions | None = None
+    roster: Roster, settings: ProjectSettings, options: CompareOptions | None = None
 ) -> tuple[Floats, Floats]:
     """`min_change` and `same_margin` of each series: the request's, else a matching rule's, else the project's."""
     if not settings.thresholds:
         min_change, same_margin = _resolve("", "", settings, options)
-        return np.full(len(series), min_change), np.full(len(series), same_margin)
-    names = [(one.program, one.benchmark) for one in series]
-    resolved = {name: _resolve(*name, settings, options) for name in set(names)}
-    pairs = np.array([resolved[name] for name in names]).reshape(-1, 2)
+        return np.full(len(roster.series), min_change), np.full(len(roster.series), same_margin)
+    resolved = [_resolve(one.program, one.benchmark, settings, options) for one in roster.benchmarks.firsts]
+    pairs = np.array(resolved).reshape(-1, 2)[roster.benchmarks.of]
     return pairs[:, 0], pairs[:, 1]
 
 

@@ -30,7 +30,7 @@ _DIGITS = {"auto": 10, "summary": 40}
 _SERIES_FIELDS = (*StateName.model_fields, "suite", "config")
 
 
-def compared_states(evaluation: Evaluation, rows: Sequence[int]) -> list[ComparedState]:
+def compared_states(evaluation: Evaluation, rows: Indices | Sequence[int]) -> list[ComparedState]:
     return as_models(plain_states(evaluation, rows))
 
 
@@ -38,14 +38,15 @@ def as_models(states: list[PlainState]) -> list[ComparedState]:
     return _STATES.validate_python(states, from_attributes=True)
 
 
-def plain_states(evaluation: Evaluation, rows: Sequence[int]) -> list[PlainState]:
+def plain_states(evaluation: Evaluation, rows: Indices | Sequence[int]) -> list[PlainState]:
     chosen, judgement = np.array(rows, dtype=np.intp), evaluation.judgement
+    rows = chosen.tolist()
     judged, digits = evaluation.judged[chosen], _DIGITS[evaluation.question.options.method]
     changes, lows, highs = (
         _finite_list(_shortened(np.where(judged, values[chosen], np.nan), digits))
         for values in (judgement.change, judgement.low, judgement.high)
     )
-    series = [evaluation.pairing.series[row] for row in rows]
+    series = list(map(evaluation.pairing.series.__getitem__, rows))
     verdicts = [evaluation.verdicts[row] for row in rows]
     more_runs = [
         count if count and verdict == "inconclusive" else None
@@ -98,7 +99,7 @@ def _speedups(evaluation: Evaluation, rows: Indices, changes: list[float | None]
         "reference": [
             None
             if number == ABSENT
-            else describe_reference(question.catalog[number], pairing.ignored, question.options)
+            else describe_reference(pairing.ref_roster.catalog[number], pairing.ignored, question.options)
             for number in pairing.ref[rows].tolist()
         ],
         "speedup": [None if change is None or change <= -1 else (1 + change) ** power for change in changes],

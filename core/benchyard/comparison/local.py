@@ -17,8 +17,10 @@ from benchyard.bundle.local import gather
 from benchyard.bundle.reader import RunContent, read_run
 from benchyard.comparison.answer import answer
 from benchyard.comparison.engine import Question, evaluate
+from benchyard.comparison.roster import Roster
 from benchyard.comparison.tables import Catalog, Coverage, RunTable, Series, SideTables, custom_column
 from benchyard.nvbench.records import gpu_model
+from benchyard.stats.arrays import Indices
 from benchyard.wire.comparisons import CompareOptions, Comparison
 from benchyard.wire.runs import Run
 
@@ -52,7 +54,7 @@ def compare_paths(
     question = Question(
         ref=local_side([tables[path] for path in ref]),
         cmp=local_side([tables[path] for path in cmp]),
-        catalog=catalog.series,
+        roster_of=catalog.roster,
         options=options,
         notes=[warning for content in contents.values() for warning in content.warnings],
     )
@@ -71,6 +73,7 @@ class LocalCatalog:
         """Files that are to be compared with `stored` series join the given suite and config."""
         self.series = dict(stored or {})
         self._suite, self._config = suite, config
+        self._rosters: dict[bytes, Roster] = {}
         self._numbers: dict[tuple[object, ...], int] = {
             (one.program, one.benchmark, one.axes_key, one.occurrence, gpu_model(one.device), one.slot): number
             for number, one in self.series.items()
@@ -92,6 +95,11 @@ class LocalCatalog:
             notes=lambda: notes,
             coverage=lambda: coverage,
         )
+
+    def roster(self, numbers: Indices) -> Roster:
+        if (key := numbers.tobytes()) not in self._rosters:
+            self._rosters[key] = Roster.from_catalog(self.series, numbers)
+        return self._rosters[key]
 
     def _number(self, content: RunContent) -> list[int]:
         numbers = []

@@ -1,21 +1,30 @@
 """Sums a comparison up: a mean for each benchmark, and changes grouped by the axis values that explain them."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.tables import Series
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Indices
 from benchyard.stats.grouping import AxisCondition, Group, explain
 from benchyard.units import counted
 from benchyard.wire.common import AxisValue
-from benchyard.wire.comparisons import BenchmarkChange, ChangeGroup, Verdict
+from benchyard.wire.comparisons import VERDICTS, BenchmarkChange, ChangeGroup
 
 Direction = Literal["regression", "improvement"]
 _DIRECTIONS: tuple[Direction, ...] = ("regression", "improvement")
+_BENCHMARKS = TypeAdapter(list[BenchmarkChange])
+
+
+class _Explanation(NamedTuple):
+    members: Sequence[int]
+    words: str
+    axis: list[str]
 
 
 def finite(value: float) -> float | None:
@@ -31,71 +40,84 @@ def direction_word(evaluation: Evaluation, verdict: Direction) -> str:
     return worse if verdict == "regression" else better
 
 
-def rows_by_benchmark(evaluation: Evaluation, rows: Sequence[int]) -> dict[int, list[int]]:
-    benchmark_of = evaluation.evidence.layout.benchmark.tolist()
-    found = defaultdict(list)
-    for row in rows:
-        found[benchmark_of[row]].append(row)
-    return found
-
-
-def benchmark_changes(evaluation: Evaluation, benchmarks: dict[int, list[int]]) -> list[BenchmarkChange]:
-    means, judged = evaluation.judgement.benchmarks, evaluation.judged.tolist()
-    changes, (centers, lows, highs) = [], (values.tolist() for values in (means.change, means.low, means.high))
-    for number, rows in benchmarks.items():
-        verdicts = [evaluation.verdicts[row] for row in rows if judged[row]]
-        first = evaluation.pairing.series[rows[0]]
-        if verdicts:
-            changes.append(
-                BenchmarkChange(
-                    program=first.program,
-                    benchmark=first.benchmark,
-                    device=first.device,
-                    config=first.config,
-                    states=len(verdicts),
-                    regressions=verdicts.count("regression"),
-                    improvements=verdicts.count("improvement"),
-                    change=finite(centers[number]),
-                    interval=finite_interval(lows[number], highs[number]),
-                )
+def benchmark_changes(evaluation: Evaluation, rows: Indices) -> list[BenchmarkChange]:
+    """In the suite's order."""
+    benchmarks, means = evaluation.pairing.roster.benchmarks, evaluation.judgement.benchmarks
+    judged = rows[evaluation.judged[rows]]
+    tallies = (
+        np.bincount(benchmarks.of[counted_rows], minlength=len(benchmarks.firsts)).tolist()
+        for counted_rows in (judged, *(judged[evaluation.having(direction)[judged]] for direction in _DIRECTIONS))
+    )
+    figures = (values.tolist() for values in (means.change, means.low, means.high))
+    return _BENCHMARKS.validate_python(
+        [
+            {
+                "program": first.program,
+                "benchmark": first.benchmark,
+                "device": first.device,
+                "config": first.config,
+                "states": states,
+                "regressions": worse,
+                "improvements": better,
+                "change": finite(change),
+                "interval": finite_interval(low, high),
+            }
+            for first, states, worse, better, change, low, high in zip(
+                benchmarks.firsts, *tallies, *figures, strict=True
             )
-    return changes
+            if states
+        ]
+    )
 
 
-def change_groups(evaluation: Evaluation, benchmarks: dict[int, list[int]]) -> list[ChangeGroup]:
+def change_groups(evaluation: Evaluation, rows: Indices) -> list[ChangeGroup]:
     """Regressions first, each kind by its size times its breadth."""
+    benchmark = evaluation.pairing.roster.benchmarks.of
+    touched = rows[np.isin(benchmark[rows], benchmark[rows[evaluation.having(*_DIRECTIONS)[rows]]])]
     # Programs often share their axes and their pattern of changes.
-    explained: dict[tuple[object, ...], list[Group]] = {}
-    groups = [group for rows in benchmarks.values() for group in _groups_of(evaluation, rows, explained)]
+    explained: dict[tuple[object, ...], list[_Explanation]] = {}
+    groups = [group for own in arrays.split_by(touched, benchmark) for group in _groups_of(evaluation, own, explained)]
     return sorted(groups, key=lambda g: (g.verdict != "regression", -(abs(g.least) + abs(g.most)) * g.states**0.5))
 
 
 def _groups_of(
-    evaluation: Evaluation, rows: list[int], explained: dict[tuple[object, ...], list[Group]]
+    evaluation: Evaluation, rows: Indices, explained: dict[tuple[object, ...], list[_Explanation]]
 ) -> Iterator[ChangeGroup]:
-    verdicts: list[Verdict] = [evaluation.verdicts[row] for row in rows]
+    roster, ranks = evaluation.pairing.roster, evaluation.ranks[rows].tolist()
+    first, sizes = roster.series[rows[0]], evaluation.judgement.change[rows].tolist()
     for direction in _DIRECTIONS:
-        if direction not in verdicts:
+        if VERDICTS.index(direction) not in ranks:
             continue
-        series = [evaluation.pairing.series[row] for row in rows]
-        pattern = (direction, *verdicts, *(one.axes_key for one in series))
+        pattern = (direction, *ranks, roster.settings.of[rows].tobytes())
         if pattern not in explained:
-            ignored = np.array([verdict not in ("same", *_DIRECTIONS) for verdict in verdicts])
-            explained[pattern] = explain([one.axes for one in series], [v == direction for v in verdicts], ignored)
-        for group in explained[pattern]:
-            changes = sorted((float(evaluation.judgement.change[rows[member]]) for member in group.members), key=abs)
+            explained[pattern] = _explain(evaluation, rows.tolist(), direction)
+        for members, words, axis in explained[pattern]:
+            changes = sorted((sizes[member] for member in members), key=abs)
             size = f"{range_in_percent(changes[0], changes[-1])} {direction_word(evaluation, direction)}"
             yield ChangeGroup(
-                program=series[0].program,
-                benchmark=series[0].benchmark,
-                device=series[0].device,
+                program=first.program,
+                benchmark=first.benchmark,
+                device=first.device,
                 verdict=direction,
-                description=f"{describe_group(group, series)}, {size}",
-                axis=[choice for condition in group.conditions for choice in _filter_values(condition, series)],
+                description=f"{words}, {size}",
+                axis=axis,
                 states=len(changes),
                 least=changes[0],
                 most=changes[-1],
             )
+
+
+def _explain(evaluation: Evaluation, rows: list[int], direction: Direction) -> list[_Explanation]:
+    series, verdicts = [evaluation.pairing.series[row] for row in rows], [evaluation.verdicts[row] for row in rows]
+    ignored = np.array([verdict not in ("same", *_DIRECTIONS) for verdict in verdicts])
+    return [
+        _Explanation(
+            group.members,
+            describe_group(group, series),
+            [choice for condition in group.conditions for choice in _filter_values(condition, series)],
+        )
+        for group in explain([one.axes for one in series], [verdict == direction for verdict in verdicts], ignored)
+    ]
 
 
 def describe_group(group: Group, series: Sequence[Series]) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 
 from benchyard.comparison.filters import axis_matches, device_matches, split_axis_choice
+from benchyard.comparison.roster import Roster
 from benchyard.comparison.tables import ABSENT, Catalog, Series, SideTables
 from benchyard.errors import InvalidInputError, NotFoundError
 from benchyard.nvbench.records import axes_key, gpu_model
@@ -18,8 +18,10 @@ from benchyard.wire.comparisons import CompareOptions
 class Pairing:
     """A row per state of the answer: those of `cmp` in its order, then those that only `ref` has."""
 
-    series: Sequence[Series]
-    """`cmp`'s where it has one."""
+    roster: Roster
+    """`cmp`'s series where it has one."""
+    ref_roster: Roster
+    """All of `ref`, in its own order."""
     ref: Indices
     cmp: Indices
     ignored: frozenset[str]
@@ -27,32 +29,37 @@ class Pairing:
     notes: Sequence[str]
 
     @property
+    def series(self) -> Sequence[Series]:
+        return self.roster.series
+
+    @property
     def is_speedup(self) -> bool:
         return bool(self.ignored & {"device", "config", "benchmark", "axis"})
 
 
-def pair(ref: SideTables, cmp: SideTables, catalog: Catalog, options: CompareOptions) -> Pairing:
-    ref_numbers, cmp_numbers = ref.series(), cmp.series()
-    ignored, notes = _parts_to_ignore(ref, cmp, [catalog[n] for n in ref_numbers], [catalog[n] for n in cmp_numbers])
+def pair(ref: SideTables, cmp: SideTables, roster_of: Callable[[Indices], Roster], options: CompareOptions) -> Pairing:
+    ref_roster, cmp_roster = roster_of(ref.series()), roster_of(cmp.series())
+    ignored, notes = _parts_to_ignore(ref, cmp, ref_roster, cmp_roster)
     ignored |= {*options.across, *_parts_with_a_reference(options)}
+    offered = ref_roster.catalog
     if options.names_a_reference and ref.tables:
         is_reference = _reference_test(options)
-        ref_numbers = _references([n for n in ref_numbers if is_reference(catalog[n])], ref_numbers, catalog, options)
-        cmp_numbers = [n for n in cmp_numbers if not is_reference(catalog[n])]
-        if options.ref_benchmark is not None and len({catalog[n].program for n in ref_numbers}) == 1:
+        offered = _references(offered, is_reference, options)
+        cmp_roster = roster_of(cmp_roster.numbers[np.array([not is_reference(one) for one in cmp_roster.series], bool)])
+        if options.ref_benchmark is not None and len({one.program for one in offered.values()}) == 1:
             ignored.add("program")
-    if not ignored and set(ref_numbers).issuperset(cmp_numbers):
-        partners = cmp_numbers
+    if not ignored and np.isin(cmp_roster.numbers, ref_roster.numbers).all():
+        partners = cmp_roster.numbers
     else:
         key = _pairing_key(ignored, options)
-        by_key = _index(ref_numbers, catalog, key, ignored)
-        partners = [by_key.get(key(catalog[number]), ABSENT) for number in cmp_numbers]
-    paired = set(partners)
-    only_ref = [] if options.names_a_reference else [number for number in ref_numbers if number not in paired]
+        by_key = _index(offered, key, ignored)
+        partners = np.array([by_key.get(key(one), ABSENT) for one in cmp_roster.series], np.intp)
+    only_ref = ref_roster.numbers[~np.isin(ref_roster.numbers, partners) & (not options.names_a_reference)]
     return Pairing(
-        series=[catalog[number] for number in cmp_numbers + only_ref],
-        ref=np.array(partners + only_ref, dtype=np.intp),
-        cmp=np.array(cmp_numbers + [ABSENT] * len(only_ref), dtype=np.intp),
+        roster=roster_of(np.concatenate([cmp_roster.numbers, only_ref])) if len(only_ref) else cmp_roster,
+        ref_roster=ref_roster,
+        ref=np.concatenate([partners, only_ref]),
+        cmp=np.concatenate([cmp_roster.numbers, np.full_like(only_ref, ABSENT)]),
         ignored=frozenset(ignored),
         notes=notes,
     )
@@ -64,14 +71,14 @@ def describe_reference(series: Series, ignored: frozenset[str], options: Compare
 
 
 def _parts_to_ignore(
-    ref: SideTables, cmp: SideTables, ref_series: list[Series], cmp_series: list[Series]
+    ref: SideTables, cmp: SideTables, ref_roster: Roster, cmp_roster: Roster
 ) -> tuple[set[str], list[str]]:
     """Two runs that the user named, of one suite or program each, are meant to be compared."""
     ignored, notes = set[str](), list[str]()
     if not (ref.named_directly and cmp.named_directly):
         return ignored, notes
     for part in ("suite", "program"):
-        before, after = (set(map(attrgetter(part), side)) for side in (ref_series, cmp_series))
+        before, after = ref_roster.distinct(part), cmp_roster.distinct(part)
         if len(before) == len(after) == 1 and before != after:
             ignored.add(part)
             notes.append(f"Each side has one {part}, so {before.pop()} is paired with {after.pop()}.")
@@ -92,11 +99,10 @@ def _reference_test(options: CompareOptions) -> Callable[[Series], bool]:
     )
 
 
-def _references(chosen: list[int], offered: list[int], catalog: Catalog, options: CompareOptions) -> list[int]:
-    if chosen:
+def _references(offered: Catalog, is_reference: Callable[[Series], bool], options: CompareOptions) -> Catalog:
+    if chosen := {number: one for number, one in offered.items() if is_reference(one)}:
         return chosen
-    part = _parts_with_a_reference(options)[0]
-    series = [catalog[number] for number in offered]
+    part, series = _parts_with_a_reference(options)[0], offered.values()
     if part == "axis":
         choices = [f"{name}={label}" for one in series for name, label in one.labels.items()]
     else:
@@ -125,17 +131,15 @@ def _pairing_key(ignored: set[str], options: CompareOptions) -> Callable[[Series
     )
 
 
-def _index(
-    numbers: list[int], catalog: Catalog, key: Callable[[Series], Hashable], ignored: set[str]
-) -> dict[Hashable, int]:
+def _index(offered: Catalog, key: Callable[[Series], Hashable], ignored: set[str]) -> dict[Hashable, int]:
     by_key: dict[Hashable, int] = {}
-    for number in numbers:
-        first, second = catalog[by_key.setdefault(key(catalog[number]), number)], catalog[number]
+    for number, second in offered.items():
+        first = offered[by_key.setdefault(key(second), number)]
         if first is not second:
             part = next((p for p in ("device", "config") if getattr(first, p) != getattr(second, p)), None)
             if part not in ignored or part is None:
                 raise InvalidInputError(f"The reference side has {first.benchmark} twice, from different projects.")
-            choices = _some(getattr(catalog[n], part) or "cpu" for n in numbers)
+            choices = _some(getattr(one, part) or "cpu" for one in offered.values())
             raise InvalidInputError(f"The reference side has several {part}s: {choices}. Choose one with ref_{part}.")
     return by_key
 

@@ -1,6 +1,5 @@
 """Runs as arrays: the form in which a comparison takes them, from SQL or from files."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -107,11 +106,19 @@ class SideTables:
     """By run id or path, as against by commit, branch, tag or label."""
     commits_back: int | None = None
 
-    def series(self) -> list[int]:
+    def series(self) -> Indices:
         """Each series once, in the order of the newest run that has it."""
-        found = dict.fromkeys(itertools.chain.from_iterable(table.series.tolist() for table in reversed(self.tables)))
-        found.pop(ABSENT, None)
-        return list(found)
+        return each_once([table.series for table in reversed(self.tables)])
+
+
+def each_once(lists: Sequence[Indices]) -> Indices:
+    """The series of the lists, as they first appear."""
+    others = [series for series in lists[1:] if not np.array_equal(series, lists[0])]
+    found: Indices = np.concatenate([np.array([], np.intp), *lists[:1], *others])
+    found = found[found != ABSENT]
+    if not (np.diff(found) > 0).all():
+        found = found[np.sort(np.unique(found, return_index=True)[1])]
+    return found
 
 
 def custom_column(wanted: str, summaries: Iterable[tuple[int, Sequence[Mapping[str, Any]]]], size: int) -> CustomColumn:

@@ -79,7 +79,13 @@ def group_median(values: Floats, groups: Indices) -> Floats:
     return middle
 
 
+def split_by(rows: Indices, groups: Indices) -> list[Indices]:
+    """The rows of each group that has any, by group number."""
+    ordered = rows[np.argsort(groups[rows], kind="stable")]
+    return np.split(ordered, np.flatnonzero(np.diff(groups[ordered])) + 1) if len(rows) else []
+
+
 def first_that_holds(cases: Mapping[Label, Flags]) -> list[Label]:
     """For each state, the label of the first case that holds, or the very first label where none does."""
-    labels = list(cases)
-    return [labels[index] for index in np.argmax(list(cases.values()), axis=0).tolist()]
+    labels: list[Label] = np.array(list(cases), dtype=object)[np.argmax(list(cases.values()), axis=0)].tolist()
+    return labels

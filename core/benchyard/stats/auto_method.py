@@ -13,7 +13,7 @@ from benchyard.stats.judgement import GroupChange, Judgement, SideEstimate
 from benchyard.stats.metrics import Metric
 from benchyard.stats.summary_method import recorded_noise, side_estimate, use_quartiles
 
-_VERDICTS = ("inconclusive", "unknown", "regression", "improvement", "same")
+_VERDICTS = np.array(["inconclusive", "unknown", "regression", "improvement", "same"], dtype=object)
 
 
 @np.errstate(all="ignore")
@@ -28,7 +28,7 @@ def judge(evidence: Evidence) -> Judgement:
     )
     robust = use_quartiles(evidence)
     return Judgement(
-        verdict=[_VERDICTS[index] for index in verdict.tolist()],
+        verdict=_VERDICTS[verdict].tolist(),
         reason=name_reasons(contrast, decision),
         cause=name_causes(evidence, contrast, decision),
         change=arrays.fraction(difference),

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchyard.stats.lines import Lines, trace_lines
 from benchyard.stats.metrics import Metric
 from benchyard.wire.common import AxisValue
 
@@ -50,6 +52,10 @@ class Layout:
     benchmark: NDArray[np.intp]
     """Equal for states of one benchmark of one program on one device."""
     axes: Sequence[Mapping[str, AxisValue]]
+
+    @cached_property
+    def lines(self) -> Lines:
+        return trace_lines(self.benchmark, self.axes)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,11 @@ def read_alike(metric: Metric, deciding: Sequence[Runs], following: Sequence[Run
     everywhere: the most robust way that all its `deciding` runs allow. Columns that no state needs are not loaded.
     """
     ways = _ways_to_read(metric)
-    options = [[arrays.positive(way(runs)) for runs in deciding] for way in ways]
+    options = []
+    for way in ways:
+        options.append([arrays.positive(way(runs)) for runs in deciding])
+        if not any(np.isnan(matrix).any() for matrix in options[-1]):
+            break
     readable = np.array([arrays.count(np.vstack(option)) for option in options])
     choice = readable.argmax(axis=0)
     needed = np.unique(choice[readable.any(axis=0)])

@@ -114,8 +114,9 @@ def _best_cuts(values: Floats, weights: Floats, penalties: Floats) -> Flags:
 def previous_known(values: Floats) -> Floats:
     """For each row, the nearest value above it."""
     earlier = np.full_like(values, np.nan)
-    for row in range(1, len(values)):
-        earlier[row] = arrays.first_known(values[row - 1], earlier[row - 1])
+    earlier[1:] = values[:-1]
+    for row in (np.flatnonzero(np.isnan(values[1:-1]).any(axis=1)) + 2).tolist():
+        earlier[row] = arrays.first_known(earlier[row], earlier[row - 1])
     return earlier
 
 

@@ -1,6 +1,7 @@
 """Answers a comparison's query from the database."""
 
 from collections.abc import Sequence
+from functools import partial
 from urllib.parse import urlencode
 
 from sqlalchemy.orm import Session
@@ -19,7 +20,7 @@ from benchyard_service.history.known import known_changes
 from benchyard_service.jobs.comparing import job_sides
 from benchyard_service.paging import parse_cursor
 from benchyard_service.runs.loading import load_tables
-from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.rosters import load_roster
 from benchyard_service.runs.tables import RunRow
 
 
@@ -66,7 +67,7 @@ def evaluate_sides(
     question = Question(
         ref=ref_tables,
         cmp=cmp_tables,
-        catalog=load_catalog(session, [*ref_tables.series(), *cmp_tables.series()]),
+        roster_of=partial(load_roster, session),
         options=options,
         history=load_history(session, ref, cmp.runs, options),
         settings=cmp.runs[-1].project.settings,

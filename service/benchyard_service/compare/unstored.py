@@ -15,7 +15,7 @@ from benchyard_service.compare.comparing import choose_sides, load_history
 from benchyard_service.feature import Service
 from benchyard_service.paging import parse_cursor
 from benchyard_service.runs.bodies import unpack_body
-from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.rosters import load_roster
 
 
 def compare_unstored(
@@ -34,12 +34,12 @@ def compare_unstored(
             listed = ", ".join(sorted(f"{suite} ({config})" for suite, config in builds))
             raise InvalidInputError(f"{selector} has runs of {listed}. Say which `suite` and `config` the files are.")
         stored_side, project = stored.tables(session, base_url), stored.runs[-1].project
-        catalog = LocalCatalog(load_catalog(session, stored_side.series()), *builds.pop())
+        catalog = LocalCatalog(load_roster(session, stored_side.series()).catalog, *builds.pop())
         files_side = local_side([catalog.table(query.name, content)])
         question = Question(
             ref=stored_side if query.ref else files_side,
             cmp=files_side if query.ref else stored_side,
-            catalog=catalog.series,
+            roster_of=catalog.roster,
             options=query,
             history=load_history(session, stored, [], query) if query.ref else (),
             settings=project.settings,

@@ -63,13 +63,14 @@ class _Index:
         if baseline is None:
             return None
         apart = [baseline] if all(stop.sha != baseline.sha for stop in stops) else []
-        grid = Grid(self.line.session, [*apart, *stops], self.numbers, self.book.catalog)
+        grid = Grid(self.line.session, [*apart, *stops], self.numbers)
         ratios = _against_row(grid, [stop.sha for stop in grid.stops].index(baseline.sha))[len(apart) :]
         known = np.flatnonzero(~np.isnan(ratios[-1]))
         if not len(known):
             return None
         index, tags = arrays.mean(ratios.T), names_by_point(self.tags)
-        gpus = {grid.names[column].device for column in known} - {None}
+        benchmarks = grid.roster.benchmarks
+        gpus = {benchmarks.firsts[number].device for number in np.unique(benchmarks.of[known]).tolist()} - {None}
         return Drift(
             suite=self.build[0],
             config=self.build[1],
@@ -122,14 +123,19 @@ def _against_row(grid: Grid, row: int) -> Floats:
 
 
 def _by_benchmark(grid: Grid, ratios: Floats) -> list[BenchmarkDrift]:
-    members: dict[tuple[str, str], list[int]] = {}
-    for column in np.flatnonzero(~np.isnan(ratios[-1])).tolist():
-        members.setdefault((grid.names[column].program, grid.names[column].benchmark), []).append(column)
-    indices = np.column_stack([arrays.mean(ratios[:, columns].T) for columns in members.values()])
+    benchmarks, numbers = grid.roster.benchmarks, dict[tuple[str, str], int]()
+    group = np.array([numbers.setdefault((one.program, one.benchmark), len(numbers)) for one in benchmarks.firsts])
+    known = np.flatnonzero(~np.isnan(ratios[-1]))
+    present, member_of = np.unique(group[benchmarks.of[known]], return_inverse=True)
+    indices, names = np.array([arrays.group_mean(row, member_of) for row in ratios[:, known]]), list(numbers)
     drifts = [
-        BenchmarkDrift(program=program, benchmark=benchmark, states=len(columns), change=change, interval=interval)
-        for ((program, benchmark), columns), change, interval in zip(
-            members.items(), np.expm1(indices[-1]).tolist(), _intervals(indices), strict=True
+        BenchmarkDrift(program=names[n][0], benchmark=names[n][1], states=states, change=change, interval=interval)
+        for n, states, change, interval in zip(
+            present.tolist(),
+            np.bincount(member_of).tolist(),
+            np.expm1(indices[-1]).tolist(),
+            _intervals(indices),
+            strict=True,
         )
     ]
     return sorted(drifts, key=lambda drift: -drift.change)

@@ -7,13 +7,13 @@ from functools import cache
 import numpy as np
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.engine import layout_of
-from benchyard.comparison.tables import ABSENT, Catalog, positions_among
+from benchyard.comparison.tables import ABSENT, positions_among
 from benchyard.nvbench.records import gpu_model
 from benchyard.stats.arrays import Flags, Indices
-from benchyard.stats.evidence import Environment, Floats, Runs
+from benchyard.stats.evidence import Environment, Floats, Layout, Runs
 from benchyard_service.history.timeline import SeriesBook, Stop, Visit, narrowed, runs_of
 from benchyard_service.runs.loading import load_columns, load_series_columns
+from benchyard_service.runs.rosters import load_roster
 
 _MOST_REPEATS = 32
 _STATES_AT_ONCE = 5000
@@ -42,11 +42,11 @@ class _Row:
 class Grid:
     """A column per series. `Runs.points` are indices into `stops`, which are oldest first."""
 
-    def __init__(self, session: Session, stops: Sequence[Stop], series: Sequence[int], catalog: Catalog) -> None:
+    def __init__(self, session: Session, stops: Sequence[Stop], series: Sequence[int]) -> None:
         self.series = list(series)
-        self.names = [catalog[number] for number in series]
-        self.layout = layout_of(self.names)
-        self._pattern_of = _patterns(session, stops, np.array(series, np.intp))
+        self.roster = load_roster(session, np.array(series, np.intp))
+        self.names = self.roster.series
+        self._pattern_of = _patterns(session, stops, self.roster.numbers)
         self._patterns = list(dict.fromkeys(self._pattern_of.values()))
         self.stops = narrowed(stops, lambda run: run.id in self._pattern_of)
         rows = [row for point, stop in enumerate(self.stops) for row in self._pack(point, stop)]
@@ -55,6 +55,10 @@ class Grid:
             [row.point for row in rows],
             cache(_Columns(session, rows, self._pattern_of, len(self.series)).load),
         )
+
+    @property
+    def layout(self) -> Layout:
+        return self.roster.layout
 
     def position(self, run: Visit, column: int) -> int:
         """Where a series stands among the run's states, or `ABSENT`."""
@@ -136,11 +140,13 @@ class Track:
                 batches.append([])
             batches[-1] += numbers
         for batch in batches:
-            yield Grid(session, stops[::-1], batch, book.catalog)
+            yield Grid(session, stops[::-1], batch)
 
     def series(self, book: SeriesBook, stops: Sequence[Stop]) -> list[int]:
         numbers = book.series_of(runs_of(stops))
-        return [number for number in numbers if self.model in (None, gpu_model(book.catalog[number].device))]
+        if self.model is None:
+            return numbers
+        return [number for number in numbers if gpu_model(book.catalog[number].device) == self.model]
 
 
 def split_by_model(stops: Sequence[Stop]) -> list[Track]:

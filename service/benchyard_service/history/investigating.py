@@ -25,7 +25,7 @@ from benchyard_service.jobs.matching import obstacle, online_slots, why_no_worke
 from benchyard_service.jobs.tables import JobRow
 from benchyard_service.projects.lineage import find_point
 from benchyard_service.projects.store import lock_project
-from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.rosters import load_catalog
 from benchyard_service.runs.tables import RunRow
 from benchyard_service.schema import now
 

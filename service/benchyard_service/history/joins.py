@@ -17,7 +17,8 @@ from benchyard_service.history.tables import JoinRow
 from benchyard_service.paging import PageRequest
 from benchyard_service.projects.store import lock_project
 from benchyard_service.projects.tables import ProjectRow
-from benchyard_service.runs.series import load_catalog, series_id
+from benchyard_service.runs.rosters import load_catalog
+from benchyard_service.runs.series import series_id
 from benchyard_service.runs.tables import SeriesRow
 from benchyard_service.schema import new_id, now
 

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from benchyard.comparison.filters import series_filter
+from benchyard.comparison.tables import each_once
 from benchyard.errors import InvalidInputError
 from benchyard.nvbench.records import gpu_model
 from benchyard.stats.evidence import Floats
@@ -38,6 +39,7 @@ from benchyard_service.history.tags import load_tags, names_by_point
 from benchyard_service.history.timeline import Line, SeriesBook, Stop, narrowed, of_build, runs_of
 from benchyard_service.paging import parse_cursor
 from benchyard_service.projects.tables import CommitRow, ProjectRow
+from benchyard_service.runs.rosters import load_roster
 from benchyard_service.runs.series import find_series
 from benchyard_service.runs.tables import SeriesRow
 
@@ -73,7 +75,7 @@ def _history(
     page = numbers[offset : offset + query.limit]
     if len(page) * len(shown) > _MOST_VALUES:
         raise InvalidInputError(f"That is over {_MOST_VALUES:,} values: lower `limit` or `commits`.")
-    grid = Grid(session, shown[::-1], page, book.catalog)
+    grid = Grid(session, shown[::-1], page)
     return History(
         project=line.project.name,
         branch=line.branch,
@@ -145,13 +147,14 @@ def _recent_noise(
     row_of = {stop.sha: row for row, stop in enumerate(grid.stops)}
     for (*program, model), columns in of_program.items():
         recent = narrowed(stops, book.has_any(columns.__contains__))[:BLOCK]
-        company = [
-            number
-            for number in dict.fromkeys([*columns, *book.series_of(runs_of(recent))])
-            if [(one := book.catalog[number]).suite, one.config, one.program] == program
-            and (not model or gpu_model(one.device) in (model, ""))
+        around = load_roster(session, np.array(book.series_of(runs_of(recent)), np.intp))
+        beside = [
+            [one.suite, one.config, one.program] == program and (not model or gpu_model(one.device) in (model, ""))
+            for one in around.benchmarks.firsts
         ]
-        whole = Grid(session, recent[::-1], company, book.catalog)
+        own_numbers = np.array(list(columns), np.intp)
+        company = each_once([own_numbers, around.numbers[np.array(beside, bool)[around.benchmarks.of]]])
+        whole = Grid(session, recent[::-1], company.tolist())
         series, own = read_series(whole.runs, whole.layout, metric), list(columns.values())
         noise[own] = np.where(series.runs.any(axis=0), np.sqrt(series.noise.variance), np.nan)[: len(own)]
         for point, stop in enumerate(whole.stops):

@@ -160,7 +160,7 @@ def _detect(line: Line, grid: Grid, partial_view: Block | None) -> Iterator[Dete
     if partial_view:
         firsts = (series.runs > 0).argmax(axis=0).tolist()
         partial_view.first_seen |= {n: grid.stops[first].place for n, first in zip(grid.series, firsts, strict=True)}
-    min_change, _ = thresholds(grid.names, line.project.settings)
+    min_change, _ = thresholds(grid.roster, line.project.settings)
     steps = [step for step in find_steps(series, grid.layout, min_change) if _is_plausible(step)]
     environments = Environments(grid)
     borders: dict[int, list[int]] = {}

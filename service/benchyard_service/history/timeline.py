@@ -8,14 +8,15 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, SQLColumnExpression, select
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.tables import ABSENT, Series
+from benchyard.comparison.tables import Series, each_once
 from benchyard.nvbench.records import gpu_model
+from benchyard.stats.arrays import Indices
 from benchyard_service.compare.selection import FURTHEST_COMMITS
 from benchyard_service.database import in_batches
 from benchyard_service.projects.lineage import Point, in_history, lineage
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.loading import load_series_columns
-from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.rosters import load_catalog, load_roster
 from benchyard_service.runs.tables import RunRow
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 1024
@@ -127,7 +128,7 @@ class SeriesBook:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._of_digest: dict[str, list[int]] = {}
+        self._of_digest: dict[str, Indices] = {}
         self.catalog: dict[int, Series] = {}
 
     def learn(self, numbers: Iterable[int]) -> None:
@@ -139,11 +140,13 @@ class SeriesBook:
         for run in runs:
             samples.setdefault(run.series_digest, run.id)
         if new := {run_id: digest for digest, run_id in samples.items() if digest not in self._of_digest}:
-            self._of_digest |= {digest: [] for digest in new.values()}
+            self._of_digest |= dict.fromkeys(new.values(), each_once([]))
             for run_id, series in load_series_columns(self._session, new):
-                self._of_digest[new[run_id]] = series[series != ABSENT].tolist()
-            self.learn(number for digest in new.values() for number in self._of_digest[digest])
-        return list(dict.fromkeys(number for digest in samples for number in self._of_digest[digest]))
+                self._of_digest[new[run_id]] = series
+            unseen = each_once([self._of_digest[digest] for digest in new.values()])
+            self.catalog |= load_roster(self._session, unseen).catalog
+        numbers: list[int] = each_once([self._of_digest[digest] for digest in samples]).tolist()
+        return numbers
 
     def has_any(self, admits: Callable[[int], bool]) -> Callable[[Visit], bool]:
         known: dict[str, bool] = {}

@@ -1,10 +1,9 @@
 """The pages of a comparison."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from fastapi import Query, Request, Response
 from pydantic import Field
 from sqlalchemy.orm import Session
@@ -13,6 +12,7 @@ from benchyard.comparison.answer import filtered_rows, listed_rows
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.listing import compared_states
 from benchyard.errors import BenchyardError, InvalidInputError, NotFoundError
+from benchyard.stats.arrays import Indices
 from benchyard.wire.common import Text
 from benchyard.wire.comparisons import BenchmarkChange, CompareQuery, Comparison
 from benchyard_service.access.permissions import Access
@@ -126,9 +126,11 @@ def _show(visit: Visit, session: Session, view: ComparisonFrame) -> Response:
 
 
 def _shared_fields(
-    visit: Visit, session: Session, evaluation: Evaluation, query: CompareQuery, rows: Sequence[int]
+    visit: Visit, session: Session, evaluation: Evaluation, query: CompareQuery, rows: Indices
 ) -> dict[str, Any]:
-    comparison = present(evaluation, query.model_copy(update={"cursor": None, "limit": 0}), visit.base_url)
+    comparison = present(
+        evaluation, query.model_copy(update={"cursor": None, "limit": 0, "order": "suite"}), visit.base_url
+    )
     comparison.next = None
     first_runs = with_subjects(session, [*comparison.ref.runs[:1], *comparison.cmp.runs[:1]])
     project = visit.access.project(session, comparison.cmp.runs[-1].project)
@@ -136,7 +138,7 @@ def _shared_fields(
         "comparison": comparison,
         "subjects": {run.id: run.subject for run in first_runs},
         "rematches": rematches(session, project, evaluation, rows),
-        "facets": facets_of(session, evaluation.pairing.series, comparison.cmp.runs[-1].id),
+        "facets": facets_of(session, evaluation.pairing.roster, comparison.cmp.runs[-1].id),
     }
 
 
@@ -152,18 +154,17 @@ def _summary(visit: Visit, session: Session, query: CompareQuery) -> ComparisonV
         **shared,
         states=compared_states(evaluation, listed[shown.part]),
         window=shown,
-        plotted=compared_states(evaluation, sorted(plotted)),
+        plotted=compared_states(evaluation, np.sort(plotted)),
         plottable=len(changed),
         heat_map=worst_heat_map(session, evaluation, plotted, rows),
     )
 
 
-def _by_change(evaluation: Evaluation, rows: Sequence[int]) -> list[int]:
+def _by_change(evaluation: Evaluation, rows: Indices) -> Indices:
     """The rows that have a change, largest first, and those beyond doubt before the others."""
-    changes, judged, verdicts = evaluation.judgement.change.tolist(), evaluation.judged.tolist(), evaluation.verdicts
-    measured = [row for row in rows if judged[row] and math.isfinite(changes[row])]
-    measured.sort(key=lambda row: (verdicts[row] not in ("regression", "improvement"), -abs(changes[row])))
-    return measured
+    size, in_doubt = np.abs(evaluation.judgement.change), ~evaluation.having("regression", "improvement")
+    measured = rows[(evaluation.judged & np.isfinite(size))[rows]]
+    return measured[np.lexsort((-size[measured], in_doubt[measured]))]
 
 
 def _benchmark_rows(comparison: Comparison) -> list[BenchmarkRow]:

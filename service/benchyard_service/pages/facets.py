@@ -1,11 +1,11 @@
 """Gathers what the filters of a page can be set to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.tables import Series
+from benchyard.comparison.roster import Roster
 from benchyard_service.runs.tables import RunRow, StateRow
 from benchyard_web.views.comparisons import Facets
 
@@ -15,17 +15,17 @@ _MOST_VALUES = 50
 _STATES_READ_FOR_METRICS = 100
 
 
-def facets_of(session: Session, series: Sequence[Series], run_id: str | None = None) -> Facets:
+def facets_of(session: Session, roster: Roster, run_id: str | None = None) -> Facets:
     """The custom metrics are those of the run."""
     axes: dict[str, dict[str, None]] = {}
-    for one in {one.axes_key: one for one in series}.values():
+    for one in roster.settings.firsts:
         for name, label in one.labels.items():
             axes.setdefault(name, {})[label] = None
     return Facets(
-        programs=_distinct(one.program for one in series),
-        benchmarks=_distinct(one.benchmark for one in series),
-        devices=_distinct(one.device or "cpu" for one in series),
-        configs=_distinct(one.config for one in series),
+        programs=_distinct(roster.distinct("program")),
+        benchmarks=_distinct(roster.distinct("benchmark")),
+        devices=_distinct(device or "cpu" for device in roster.distinct("device")),
+        configs=_distinct(roster.distinct("config")),
         axes={name: list(labels)[:_MOST_VALUES] for name, labels in list(axes.items())[:_MOST_AXES]},
         metrics=_custom_metrics(session, run_id) if run_id else [],
     )

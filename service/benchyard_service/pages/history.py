@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated, TypeVar
 
+import numpy as np
 from fastapi import Query, Response
 from pydantic import Field
 from sqlalchemy import func, select
@@ -20,7 +21,8 @@ from benchyard_service.history.series_history import history_of_many, history_of
 from benchyard_service.pages.facets import facets_of
 from benchyard_service.pages.visits import PAGE_ROWS, PageQuery, Reader, page_router, window
 from benchyard_service.projects.tables import ProjectRow
-from benchyard_service.runs.series import find_series, load_catalog
+from benchyard_service.runs.rosters import load_catalog, load_roster
+from benchyard_service.runs.series import find_series
 from benchyard_service.runs.tables import RunRow, SeriesRow
 from benchyard_web.views.history import BranchChoices, DriftView, HistoryView, NoiseView, SeriesView
 
@@ -111,15 +113,17 @@ def _choices(session: Session, project: ProjectRow | None, query: BranchQuery) -
     if project is None:
         return None
     current = select(SeriesRow.id).where(SeriesRow.project_id == project.id, SeriesRow.joined_to.is_(None))
-    series = list(load_catalog(session, session.scalars(current.order_by(SeriesRow.id))).values())
+    suites = session.scalars(current.with_only_columns(SeriesRow.suite).distinct()).all()
+    in_suite = current if query.suite is None else current.where(SeriesRow.suite == query.suite)
+    roster = load_roster(session, np.sort(np.array(session.connection().scalars(in_suite).all(), np.intp)))
     tags = select(RunRow.tag).where(RunRow.project_id == project.id, RunRow.tag > "", RunRow.is_evidence)
     tags = tags.group_by(RunRow.tag).order_by(func.max(RunRow.ordered_at).desc()).limit(_MOST_CHOICES)
     return BranchChoices(
         branch=query.branch or project.default_branch,
         branches=_branches(session, project),
-        suites=sorted({one.suite for one in series}),
+        suites=sorted(suites),
         tags=[tag for tag in session.scalars(tags) if tag],
-        facets=facets_of(session, [one for one in series if query.suite in (None, one.suite)]),
+        facets=facets_of(session, roster),
     )
 
 

@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
+import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.listing import compared_states
+from benchyard.comparison.roster import Roster
 from benchyard.comparison.tables import Series
+from benchyard.stats import arrays
+from benchyard.stats.arrays import Flags, Indices
 from benchyard.wire.common import AxisValue
-from benchyard.wire.comparisons import MetricInfo
+from benchyard.wire.comparisons import MetricInfo, Verdict
 from benchyard_service.pages.visits import window
 from benchyard_service.runs.tables import RunDetailRow, RunRow
 from benchyard_web.figures.scales import is_quantity
@@ -35,7 +40,7 @@ class _Subject(NamedTuple):
 
 class _Drawable(NamedTuple):
     subject: _Subject
-    rows: list[int]
+    rows: Indices
     x: str
     y: str | None
 
@@ -50,18 +55,12 @@ class PlotRequest:
     worst_first: bool = False
 
 
-def gather_plots(session: Session, evaluation: Evaluation, rows: Sequence[int], wanted: PlotRequest) -> Plots:
-    series = evaluation.pairing.series
+def gather_plots(session: Session, evaluation: Evaluation, rows: Indices, wanted: PlotRequest) -> Plots:
     subjects = _rows_by_subject(evaluation, rows, joined=wanted.kind != "heatmap")
-    drawable, left_out = [], []
-    for subject, members in subjects.items():
-        if axes := _choose_axes([series[row] for row in members], wanted):
-            having = [row for row in members if all(axis in series[row].axes for axis in axes)]
-            drawable.append(_Drawable(subject, having, axes[0], axes[1] if len(axes) > 1 else None))
-        else:
-            left_out.append(subject.benchmark)
+    drawable, left_out = _find_drawable(evaluation.pairing.roster, subjects, wanted)
     if wanted.worst_first:
-        drawable.sort(key=lambda one: _badness(evaluation, one.rows))
+        badness = _badness(evaluation)
+        drawable.sort(key=lambda one: badness[one.rows].min())
     shown = window(wanted.cursor, wanted.limit, len(drawable))
     varying = [part for part in _Subject._fields if len({getattr(one, part) for one in subjects} - {None}) > 1]
     peaks = _peak_bandwidths(session, evaluation)
@@ -75,27 +74,48 @@ def gather_plots(session: Session, evaluation: Evaluation, rows: Sequence[int], 
     )
 
 
-def worst_heat_map(
-    session: Session, evaluation: Evaluation, worst_rows: Sequence[int], rows: Sequence[int]
-) -> Panel | None:
+def worst_heat_map(session: Session, evaluation: Evaluation, worst_rows: Indices, rows: Indices) -> Panel | None:
     """That of the first benchmark among `worst_rows` that has two axes to show."""
-    series, benchmark_of = evaluation.pairing.series, evaluation.evidence.layout.benchmark.tolist()
+    series, benchmark_of = evaluation.pairing.series, evaluation.pairing.roster.benchmarks.of
     candidates = list(dict.fromkeys(benchmark_of[row] for row in worst_rows if len(series[row].axes) > 1))
-    chosen = set(candidates[:PANELS_PER_PAGE])
-    wanted = PlotRequest("heatmap", limit=1, worst_first=True)
-    panels = gather_plots(session, evaluation, [row for row in rows if benchmark_of[row] in chosen], wanted).panels
+    chosen = rows[np.isin(benchmark_of[rows], candidates[:PANELS_PER_PAGE])]
+    panels = gather_plots(session, evaluation, chosen, PlotRequest("heatmap", limit=1, worst_first=True)).panels
     return panels[0] if panels else None
 
 
-def _rows_by_subject(evaluation: Evaluation, rows: Sequence[int], *, joined: bool) -> dict[_Subject, list[int]]:
+def _rows_by_subject(evaluation: Evaluation, rows: Indices, *, joined: bool) -> dict[_Subject, Indices]:
     """With `joined`, implementations that are measured against one reference share a panel."""
     reference = evaluation.question.options.ref_benchmark if joined else None
-    found = defaultdict(list)
-    for row in rows:
-        one = evaluation.pairing.series[row]
-        benchmark = one.benchmark if reference is None else f"Against {reference}"
-        found[one.suite, one.config, one.program, benchmark, one.device].append(row)
-    return {_Subject(*key): members for key, members in found.items()}
+    benchmarks = evaluation.pairing.roster.benchmarks
+    subjects = [
+        _Subject(one.suite, one.config, one.program, f"Against {reference}" if reference else one.benchmark, one.device)
+        for one in benchmarks.firsts
+    ]
+    numbers: dict[_Subject, int] = {}
+    subject_of = np.array([numbers.setdefault(subject, len(numbers)) for subject in subjects], np.intp)[benchmarks.of]
+    return {subjects[benchmarks.of[own[0]]]: own for own in arrays.split_by(rows, subject_of)}
+
+
+def _find_drawable(
+    roster: Roster, subjects: dict[_Subject, Indices], wanted: PlotRequest
+) -> tuple[list[_Drawable], list[str]]:
+    """And the benchmarks that lack the axes."""
+
+    # Most benchmarks share their axes with others.
+    @cache
+    def choose(settings: tuple[int, ...]) -> tuple[list[str], Flags] | None:
+        series = [roster.settings.firsts[setting] for setting in settings]
+        axes = _choose_axes(series, wanted)
+        return (axes, np.array([all(axis in one.axes for axis in axes) for one in series])) if axes else None
+
+    drawable, left_out = [], []
+    for subject, members in subjects.items():
+        if chosen := choose(tuple(roster.settings.of[members].tolist())):
+            axes, having = chosen
+            drawable.append(_Drawable(subject, members[having], axes[0], axes[1] if len(axes) > 1 else None))
+        else:
+            left_out.append(subject.benchmark)
+    return drawable, left_out
 
 
 def _choose_axes(series: Sequence[Series], wanted: PlotRequest) -> list[str] | None:
@@ -115,16 +135,11 @@ def _choose_axes(series: Sequence[Series], wanted: PlotRequest) -> list[str] | N
     return chosen if any(all(name in one.axes for name in chosen) for one in series) else None
 
 
-def _badness(evaluation: Evaluation, rows: Sequence[int]) -> tuple[int, float]:
-    worst = min((evaluation.verdicts[row] for row in rows), key=_rank_for_plots)
-    sizes = (abs(evaluation.judgement.change[row]) for row in rows if evaluation.verdicts[row] == worst)
-    return _rank_for_plots(worst), -max((size for size in sizes if size > 0), default=0)
-
-
-def _rank_for_plots(verdict: str) -> int:
-    """What has no number draws nothing, however bad it is."""
-    order = ("regression", "improvement", "inconclusive", "same")
-    return order.index(verdict) if verdict in order else len(order)
+def _badness(evaluation: Evaluation) -> Indices:
+    """Each row's place, worst first. What has no number draws nothing, however bad it is."""
+    order: tuple[Verdict, ...] = ("regression", "improvement", "inconclusive", "same")
+    rank = np.select([evaluation.having(verdict) for verdict in order], range(len(order)), len(order))
+    return np.argsort(np.lexsort((-np.nan_to_num(np.abs(evaluation.judgement.change)), rank)))
 
 
 def _panel(evaluation: Evaluation, one: _Drawable, varying: Sequence[str], peaks: dict[str, float]) -> Panel:

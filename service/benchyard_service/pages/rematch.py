@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.tables import RunTable, Series
+from benchyard.stats.arrays import Indices
 from benchyard.wire.common import AxisValue
 from benchyard.wire.jobs import JobRequest
 from benchyard_service.jobs.matching import why_no_worker_fits
@@ -17,13 +18,13 @@ from benchyard_web.views.comparisons import Rematch
 _MOST_JOBS = 6
 
 
-def rematches(session: Session, project: ProjectRow, evaluation: Evaluation, rows: Sequence[int]) -> list[Rematch]:
+def rematches(session: Session, project: ProjectRow, evaluation: Evaluation, rows: Indices) -> list[Rematch]:
     """One for each suite and GPU model whose sides are two commits, which a worker can build."""
     if evaluation.pairing.is_speedup:
         return []
     series = evaluation.pairing.series
     in_doubt: dict[str, dict[str | None, list[Series]]] = defaultdict(lambda: defaultdict(list))
-    for one in (series[row] for row in rows if evaluation.verdicts[row] == "inconclusive"):
+    for one in map(series.__getitem__, rows[evaluation.having("inconclusive")[rows]].tolist()):
         in_doubt[one.suite][one.device].append(one)
     found: list[Rematch] = []
     for suite, by_device in in_doubt.items():
@@ -44,11 +45,11 @@ def _request(
     if ref is None or cmp is None or ref == cmp:
         return None
     axes: dict[str, dict[AxisValue, None]] = defaultdict(dict)
-    for one in states:
+    for one in {one.axes_key: one for one in states}.values():
         for name, value in one.axes.items():
             axes[name][value] = None
     # CI may call a lone program by another name than the worker does.
-    has_programs = len({one.program for one in evaluation.pairing.series if one.suite == suite}) > 1
+    has_programs = len({one.program for one in evaluation.pairing.roster.benchmarks.firsts if one.suite == suite}) > 1
     try:
         return JobRequest(
             project=project.name,

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.answer import filtered_rows
+from benchyard.comparison.tables import each_once
 from benchyard.nvbench.tags import FIELDS, POSITION_OF_TAG
 from benchyard.wire.common import Page, Text
 from benchyard.wire.comparisons import CompareOptions, StateFilter
@@ -24,7 +25,7 @@ from benchyard_service.pages.visits import PAGE_ROWS, ListQuery, ProjectQuery, R
 from benchyard_service.projects.tables import CommitRow, ProjectRow
 from benchyard_service.runs.describing import describe_run_in_full, find_run, list_runs
 from benchyard_service.runs.loading import load_tables
-from benchyard_service.runs.series import load_catalog
+from benchyard_service.runs.rosters import load_roster
 from benchyard_service.runs.states import list_states
 from benchyard_service.runs.tables import RunRow
 from benchyard_web.views.runs import ListedRun, RunFilesView, RunPlotsView, RunsView, RunView, StateRow, UploadView
@@ -62,11 +63,11 @@ def run_page(run_id: str, query: Annotated[RunQuery, Query()], database: Db, vis
     with database.reading() as session:
         run = find_run(session, visit.access, run_id)
         states = list_states(session, run, query, query.paging)
-        series = load_catalog(session, load_tables(session, [run])[0].series.tolist())
+        roster = load_roster(session, each_once([load_tables(session, [run])[0].series]))
         view = RunView(
             **_shared_fields(visit, session, run),
             states=Page(items=[_state_row(state) for state in states.items], next=states.next),
-            facets=facets_of(session, list(series.values()), run_id),
+            facets=facets_of(session, roster, run_id),
         )
         return visit.show(session, view, run.project)
 
@@ -84,7 +85,7 @@ def run_plots_page(run_id: str, query: Annotated[RunPlotQuery, Query()], databas
         plots = gather_plots(session, evaluation, filtered_rows(evaluation), wanted)
         for state in (state for panel in plots.panels for state in panel.states):
             state.ref = state.change = None
-        facets = facets_of(session, evaluation.pairing.series, run_id)
+        facets = facets_of(session, evaluation.pairing.roster, run_id)
         view = RunPlotsView(**_shared_fields(visit, session, run), plots=plots, facets=facets)
         return visit.show(session, view, run.project)
 

@@ -1,13 +1,11 @@
-"""Finds or makes the series of a run's states, and loads them again."""
+"""Finds or makes the series of a run's states."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from functools import cache
-from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
-from sqlalchemy import Pool, Text, cast, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import Series
@@ -20,9 +18,6 @@ from benchyard_service.database import in_batches
 from benchyard_service.runs.tables import SeriesRow
 
 _SERIES_FIELDS = Series.__struct_fields__[1:]
-_MOST_REMEMBERED = 100_000
-_REMEMBERED: WeakKeyDictionary[Pool, dict[int, Series]] = WeakKeyDictionary()
-"""For each database. A series never changes and its id is never used again, so nothing here goes stale."""
 
 
 def series_id(project_id: int, series: Series) -> str:
@@ -56,39 +51,6 @@ def _numbers(session: Session, ids: Iterable[str]) -> dict[str, int]:
         )
         numbers.update(rows.all())
     return numbers
-
-
-def load_catalog(session: Session, numbers: Iterable[int]) -> dict[int, Series]:
-    """The records are shared between requests, so leave them unchanged."""
-    wanted = sorted(set(numbers))
-    engine = session.get_bind().engine
-    known = _REMEMBERED.get(engine.pool, {})
-    if missing := [number for number in wanted if number not in known]:
-        # A new dictionary, since other threads may be reading the old one.
-        kept = known if len(known) + len(missing) <= _MOST_REMEMBERED else {n: known[n] for n in wanted if n in known}
-        known = _REMEMBERED[engine.pool] = kept | _read_series(session, missing)
-    return {number: known[number] for number in wanted if number in known}
-
-
-def _read_series(session: Session, wanted: list[int]) -> dict[int, Series]:
-    names = (SeriesRow.public_id, SeriesRow.suite, SeriesRow.config, SeriesRow.program, SeriesRow.benchmark)
-    axes = (cast(SeriesRow.axes, Text), cast(SeriesRow.labels, Text), SeriesRow.axes_key)
-    query = select(SeriesRow.id, *names, *axes, SeriesRow.device, SeriesRow.occurrence, SeriesRow.slot)
-    # Programs share most of their axis values, so each is decoded once.
-    decode = cache(msgspec.json.decode)
-    # A suite's series are mostly numbered in one stretch, which is quicker to ask for than a long list.
-    if wanted and wanted[-1] - wanted[0] < 2 * len(wanted):
-        conditions = [SeriesRow.id.between(wanted[0], wanted[-1])]
-    else:
-        conditions = [SeriesRow.id.in_(batch) for batch in in_batches(wanted)]
-    results = (session.connection().execute(query.where(condition)).all() for condition in conditions)
-    return {
-        number: Series(
-            public_id, suite, config, program, benchmark, decode(values), decode(labels), key, device, n, slot
-        )
-        for rows in results
-        for number, public_id, suite, config, program, benchmark, values, labels, key, device, n, slot in rows
-    }
 
 
 def find_series(session: Session, access: Access, public_id: str) -> SeriesRow:

@@ -21,8 +21,8 @@ from benchyard_service.access.permissions import Access
 from benchyard_service.paging import PageRequest
 from benchyard_service.runs.blobs import expand_document
 from benchyard_service.runs.describing import find_run
+from benchyard_service.runs.rosters import load_catalog
 from benchyard_service.runs.samples import read_samples
-from benchyard_service.runs.series import load_catalog
 from benchyard_service.runs.tables import DocumentRow, RunDetailRow, RunRow, SamplesRow, SeriesRow, StateRow
 
 _READ_ELSEWHERE = {"benchmarks", "devices", "states", "summaries", "axis_values"}
