@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from benchyard_web.assets import SLIM_PLOTLY, WHOLE_PLOTLY, find_asset
 from tests.support.documents import PEAK_BANDWIDTH
 from tests.web.browsing import drawn, point_at, ticks, traces
 from tests.web.sites import COMMITS, DRIVER_AT, MARKUP, SLOWER_PULL_REQUEST, STEP_AT
@@ -109,3 +110,18 @@ def test_small_multiples_are_drawn_as_they_come_into_view(page):
 def test_the_trend_is_the_geometric_mean_against_the_tag(page):
     page.goto("/projects/branch")
     assert traces(drawn(page, "trend"))[0]["y"][-1] == pytest.approx(1.1 ** (2 / 3) - 1, abs=0.002)
+
+
+def test_plots_need_only_the_slim_library(page):
+    loaded = []
+    page.on("response", lambda response: "plotly" in response.url and loaded.append(response))
+    page.goto(SLOWER_PULL_REQUEST)
+    assert drawn(page, "heat-map").locator(".hm image").count() == 1
+    assert [response.url.rpartition("/")[2] for response in loaded] == [SLIM_PLOTLY]
+    assert len(loaded[0].body()) < len(find_asset(WHOLE_PLOTLY).content) / 3
+
+
+def test_the_whole_library_stands_in_for_a_slim_one_that_does_not_start(page):
+    page.route(f"**/{SLIM_PLOTLY}", lambda route: route.fulfill(body="missing()", content_type="text/javascript"))
+    page.goto(SLOWER_PULL_REQUEST)
+    assert drawn(page, "heat-map").locator(".hm image").count() == 1

@@ -25,10 +25,8 @@ const TEMPLATE = {
 
 let library;
 function loadPlotly() {
-  library ??= new Promise((onload, onerror) => {
-    const src = new URL("plotly.min.js", import.meta.url);
-    document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
-  });
+  // The server may cut a release of Plotly that it does not know in the wrong places.
+  library ??= import("./plotly.slim.js").catch(() => import("./plotly.min.js"));
   return library;
 }
 
