@@ -1,5 +1,6 @@
 """Values as pages word them."""
 
+import calendar
 import json
 import re
 import shlex
@@ -43,6 +44,7 @@ _DEVICE_UNITS = {
     "memory_per_block": "B",
 }
 _AGES = ((86_400, "day"), (3600, "hour"), (60, "minute"))
+_MONTHS = tuple(calendar.month_abbr)[1:]
 _OLDEST_AGE = 14 * 86_400
 
 
@@ -65,7 +67,7 @@ def noise(spread: float | str | None) -> str:
 
 
 def date(moment: datetime) -> str:
-    return f"{moment.day} {moment:%b %Y}"
+    return f"{moment.day} {_MONTHS[moment.month - 1]} {moment.year}"
 
 
 def age(moment: datetime, now: datetime | None = None) -> str:

@@ -37,7 +37,7 @@ def changes(states: Sequence[ComparedState], metric: MetricInfo, frame: Frame) -
             "autotickangles": [0, -35, -90],
         },
         "yaxis": style.PERCENT_AXIS | {"range": _reach(states)},
-        "shapes": [_stripe(start, end) for _, start, end in stretches[1::2]] if len(stretches) <= 60 else [],
+        "shapes": [_stripes(stretches[1::2])] if 1 < len(stretches) <= 60 else [],
         "showlegend": True,
         "legend": {"traceorder": "reversed"},
     }
@@ -77,6 +77,6 @@ def _reach(states: Sequence[ComparedState]) -> list[float]:
     return [low - 0.05 * (high - low), high + 0.05 * (high - low)]
 
 
-def _stripe(start: int, end: int) -> Json:
-    place = {"x0": start - 1, "x1": end + 1, "yref": "paper", "y0": 0, "y1": 1}
-    return place | {"type": "rect", "fillcolor": "var(--stripe)", "line": {"width": 0}, "layer": "below"}
+def _stripes(stretches: Sequence[tuple[str, int, int]]) -> Json:
+    shape = style.backdrop(f"M{start - 1},0V1H{end + 1}V0Z" for _, start, end in stretches)
+    return shape | {"fillcolor": "var(--stripe)", "line": {"width": 0}}

@@ -3,7 +3,7 @@
 import html
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from benchyard.reports.cells import one_line, shortened
@@ -43,7 +43,8 @@ class Figure(NamedTuple):
 
 def text(words_of_user: str, most: int = 80) -> str:
     """Plotly reads tags in every label."""
-    return html.escape(shortened(one_line(words_of_user), most), quote=False)
+    plain = words_of_user if words_of_user.isprintable() else one_line(words_of_user)
+    return html.escape(shortened(plain, most), quote=False)
 
 
 def hover(title: str, *lines: str | None) -> str:
@@ -108,6 +109,11 @@ def band(xs: Sequence[float], bounds: Sequence[tuple[float, float] | None], colo
         "hoverinfo": "skip",
         "showlegend": False,
     }
+
+
+def backdrop(strokes: Iterable[str]) -> Json:
+    """SVG strokes behind a plot, with y from 0 to 1. Plotly draws one shape far faster than many."""
+    return {"type": "path", "path": "".join(strokes), "yref": "paper", "layer": "below"}
 
 
 def level_line(y: float, label: str | None = None) -> Json:

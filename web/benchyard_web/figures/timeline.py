@@ -1,7 +1,8 @@
 """Figures along a branch: one series with its band and steps, and a suite's trend."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 from benchyard.units import counted, percent, quantity
 from benchyard.wire.comparisons import MetricInfo
@@ -14,6 +15,8 @@ from benchyard_web.wording import date, run_of_state, short, step_words
 
 _ENVIRONMENT_RULE: Json = {"color": "var(--doubt-mark)", "width": 1.5, "dash": "dash"}
 _FAINT_RULE = style.RULE | {"color": "var(--outline)"}
+_SMALL_MARGIN = {"l": 64, "r": 12, "t": 8, "b": 26}
+"""Fixed, since Plotly draws a figure again to fit its margins. It also lines the figures up."""
 _MOST_DOTS = 250
 _MOST_SMALL_POINTS = 240
 _MOST_LABELS = 12
@@ -25,10 +28,10 @@ _LEAST_SPAN = 0.05
 def series_over_time(
     history: History, series: SeriesHistory, metric: MetricInfo, frame: Frame, *, small: bool = False
 ) -> Figure | None:
-    measured = readings(history, series)
-    if not measured:
+    places = [at for at, center in enumerate(series.center) if center is not None]
+    if not places:
         return None
-    shown = _thinned(measured) if small else measured
+    shown = readings(history, series, _thinned(history, series, places) if small else places)
     xs, runs_path = [one.at for one in shown], frame.to("/runs/")
     bounds = [_bounds(series, one.at) for one in shown]
     marks = {mark.commit: mark for mark in series.marks}
@@ -44,17 +47,19 @@ def series_over_time(
         "customdata": [runs_path + run_of_state(series.states[one.at] or "") for one in shown],
         "showlegend": False,
     }
-    data = [style.band(xs, bounds, style.CMP_COLOR), line, *_marked(measured, series, small=small)]
+    data = [style.band(xs, bounds, style.CMP_COLOR), line, *_marked(shown, series, small=small)]
     shifts = [
         (one.at - 0.5, ", ".join(difference.name for difference in marks[one.point.commit].differences))
-        for one in measured
+        for one in shown
         if one.point.commit in marks
     ]
     tags = [(at, point.tags[0]) for at, point in enumerate(history.points) if point.tags]
     layout = {
         "height": 150 if small else 400,
-        "xaxis": _commit_axis(history.points, 2 if small else 5),
-        "yaxis": style.value_axis(metric.unit, None if small else metric.title) | _level_range(shown, bounds, small),
+        "xaxis": _commit_axis(history.points, 2 if small else 5) | {"automargin": not small},
+        "yaxis": style.value_axis(metric.unit, None if small else metric.title)
+        | _level_range(shown, bounds, small)
+        | {"automargin": not small},
         "shapes": [
             *_rules(tags, _FAINT_RULE if small else style.RULE),
             *_rules(shifts, _ENVIRONMENT_RULE),
@@ -62,12 +67,12 @@ def series_over_time(
         "annotations": []
         if small
         else [*_labels(tags, "var(--muted)", "bottom"), *_labels(shifts, "var(--doubt)", "top")],
-        "margin": {"t": 8 if small else 24},
+        "margin": _SMALL_MARGIN if small else {"t": 24},
         "hoverdistance": 80,
         "showlegend": False,
     }
     name = f"{series.benchmark} {series.axes_text}".strip()
-    return Figure(data, layout, f"{metric.title} of {name} over {counted(len(measured), 'commit')}")
+    return Figure(data, layout, f"{metric.title} of {name} over {counted(len(places), 'commit')}")
 
 
 def trend_over_time(trend: Drift, frame: Frame, height: int = 240) -> Figure:
@@ -111,17 +116,26 @@ def trend_over_time(trend: Drift, frame: Frame, height: int = 240) -> Figure:
 
 def _bounds(series: SeriesHistory, at: int) -> tuple[float, float] | None:
     low, high = series.low[at], series.high[at]
-    return None if low is None or high is None else (low, high)
+    # Further digits would be half of a long history's page.
+    return None if low is None or high is None else (float(f"{low:.5g}"), float(f"{high:.5g}"))
 
 
-def _thinned(measured: list[Reading]) -> list[Reading]:
-    """The lowest and highest of each stretch, and every step."""
-    if len(measured) <= _MOST_SMALL_POINTS:
-        return measured
-    size = -(-2 * len(measured) // _MOST_SMALL_POINTS)
-    stretches = (measured[start : start + size] for start in range(0, len(measured), size))
-    kept = {pick(stretch, key=lambda one: one.center).at for stretch in stretches for pick in (min, max)}
-    return [one for one in measured if one.at in kept or one.step or one is measured[-1]]
+def _thinned(history: History, series: SeriesHistory, places: list[int]) -> Iterable[int]:
+    """The lowest and highest of each stretch, the newest, and whatever gets a mark."""
+    if len(places) <= _MOST_SMALL_POINTS:
+        return places
+    size = -(-2 * len(places) // _MOST_SMALL_POINTS)
+    stretches = (places[start : start + size] for start in range(0, len(places), size))
+    centers = cast(list[float], series.center)
+    extremes = {pick(stretch, key=centers.__getitem__) for stretch in stretches for pick in (min, max)}
+    marked = {change.commit for change in series.changes} | {mark.commit for mark in series.marks}
+    outliers = list(itertools.compress(itertools.count(), series.outlier))[-_MOST_DOTS:]
+    return {
+        *extremes,
+        places[-1],
+        *outliers,
+        *(at for at, point in enumerate(history.points) if point.commit in marked),
+    }
 
 
 def _hover(reading: Reading, series: SeriesHistory, metric: MetricInfo, mark: EnvironmentMark | None) -> str:
@@ -190,8 +204,8 @@ def _commit_axis(points: Sequence[HistoryPoint | TrendPoint], ticks: int) -> Jso
 
 
 def _rules(places: Sequence[tuple[float, str]], line: Json) -> Iterator[Json]:
-    for x, _ in places[-_MOST_RULES:]:
-        yield {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line, "layer": "below"}
+    if places:
+        yield style.backdrop(f"M{x},0V1" for x, _ in places[-_MOST_RULES:]) | {"line": line}
 
 
 def _labels(places: Sequence[tuple[float, str]], color: str, anchor: str) -> Iterator[Json]:

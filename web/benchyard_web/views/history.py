@@ -1,5 +1,6 @@
 """The views of histories, drift and noise."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
@@ -52,13 +53,13 @@ class Reading(NamedTuple):
     step: Change | None
 
 
-def readings(history: History, series: SeriesHistory) -> list[Reading]:
-    """Oldest first, and only where it was measured."""
-    steps = {change.commit: change for change in series.changes}
+def readings(history: History, series: SeriesHistory, places: Iterable[int] | None = None) -> list[Reading]:
+    """At those places or at all, oldest first, and only where it was measured."""
+    steps, points, centers = {change.commit: change for change in series.changes}, history.points, series.center
     return [
-        Reading(at, point, center, steps.get(point.commit))
-        for at, (point, center) in enumerate(zip(history.points, series.center, strict=True))
-        if center is not None
+        Reading(at, points[at], center, steps.get(points[at].commit))
+        for at in (range(len(points)) if places is None else sorted(places))
+        if (center := centers[at]) is not None
     ]
 
 
