@@ -1,7 +1,7 @@
 """python -m benchmarks.pages [--states 50000] [--commits 5000] [--postgres URL]
 
-Fills a real server with made-up results, and times its pages in Chromium. The first visit to each starts with an
-empty browser cache, and the others are later visits, whose median is shown; no page itself is ever cached.
+Fills a real server with made-up results, and times its pages in Chromium. Each round starts a browser with a new
+profile, so its first visit has an empty cache, and then visits again. No page itself is ever cached.
 A page is "readable" when its text and tables are there, and "drawn" when every plot in view is as well.
 """
 
@@ -11,16 +11,20 @@ import random
 import shutil
 import statistics
 import sys
+import tempfile
+import time
 from itertools import islice, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
-from playwright.sync_api import Browser, BrowserContext, sync_playwright
+from playwright.sync_api import BrowserType, Page, sync_playwright
 
 from benchmarks.servers import empty_database, serving
 from benchmarks.speed.workloads import commit
 
 TARGET_SECONDS = 2
+BROWSER_START_SECONDS = 2
+"""A new browser keeps both cores busy for a while."""
 TYPES = ("I8", "I16", "I32", "I64", "F32")
 SIZES = tuple(1 << power for power in range(10, 30, 2))
 EARLIER_RUNS = 5
@@ -38,8 +42,8 @@ def _datum(name: str, value: str | float) -> dict[str, str]:
 
 
 def _state(kind: str, size: int, factor: float) -> dict[str, Any]:
-    time = (5e-6 + size * 2e-12 * (1 + TYPES.index(kind))) * factor
-    spread = {"mean": time, "median": time, "stdev/relative": 0.004, "iqr/relative": 0.004}
+    seconds = (5e-6 + size * 2e-12 * (1 + TYPES.index(kind))) * factor
+    spread = {"mean": seconds, "median": seconds, "stdev/relative": 0.004, "iqr/relative": 0.004}
     values = {"nv/cold/sample_size": 500} | {f"nv/cold/time/gpu/{name}": value for name, value in spread.items()}
     return {
         "device": 0,
@@ -101,26 +105,40 @@ def fill_long(http: httpx.Client, commits: int) -> dict[str, str]:
     }
 
 
-def visit(context: BrowserContext, url: str) -> tuple[float, float]:
-    """Seconds from the start of navigation until the page is readable, and until it is drawn."""
-    with context.new_page() as page:
-        response = page.goto(url, timeout=0)
-        if response is None or not response.ok:
-            raise RuntimeError(f"{url} gave no page")
-        readable, drawn = page.wait_for_function(_WHEN_DRAWN, polling=20).json_value()
-    return readable / 1000, drawn / 1000
+class Times(NamedTuple):
+    """Seconds from the start of navigation."""
+
+    readable: float
+    drawn: float
 
 
-def report(browser: Browser, http: httpx.Client, title: str, pages: dict[str, str], visits: int) -> None:
+def visit(page: Page, url: str) -> Times:
+    page.goto("about:blank")
+    response = page.goto(url, timeout=0, wait_until="domcontentloaded")
+    if response is None or not response.ok:
+        raise RuntimeError(f"{url} gave no page")
+    readable, drawn = page.wait_for_function(_WHEN_DRAWN, polling=20).json_value()
+    return Times(readable / 1000, drawn / 1000)
+
+
+def visit_twice(browser: BrowserType, url: str) -> tuple[Times, Times]:
+    """With a profile on disk, as people have: without one, Chromium keeps no compiled script."""
+    options: dict[str, Any] = {"executable_path": shutil.which("chromium"), "viewport": {"width": 1440, "height": 900}}
+    with tempfile.TemporaryDirectory() as profile, browser.launch_persistent_context(profile, **options) as context:
+        time.sleep(BROWSER_START_SECONDS)
+        return visit(context.pages[0], url), visit(context.pages[0], url)
+
+
+def report(browser: BrowserType, http: httpx.Client, title: str, pages: dict[str, str], rounds: int) -> None:
     # The server finds steps in the background; a reader days later does not wait for that.
     http.get("/api/v1/findings").raise_for_status()
-    print(f"\n| {title} | First: readable | drawn | Later: readable | drawn |")
-    print("|---" * 5 + "|")
+    print(f"\n| {title} | First: readable | drawn | Again: readable | drawn | Slowest: readable | drawn |")
+    print("|---" * 7 + "|")
     for name, path in pages.items():
-        with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-            first, *times = [visit(context, str(http.base_url.join(path))) for _ in range(1 + visits)]
-        readable, drawn = (statistics.median(column) for column in zip(*times, strict=True))
-        cells = (f"{seconds:.2f} s{' (over)' * (seconds > TARGET_SECONDS)}" for seconds in (*first, readable, drawn))
+        first, again = zip(*(visit_twice(browser, str(http.base_url.join(path))) for _ in range(rounds)), strict=True)
+        medians = [statistics.median(column) for visits in (first, again) for column in zip(*visits, strict=True)]
+        slowest = map(max, zip(*first, *again, strict=True))
+        cells = (f"{seconds:.2f}{' (over)' * (seconds > TARGET_SECONDS)}" for seconds in (*medians, *slowest))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
@@ -128,16 +146,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--states", type=int, default=50_000, help="of the wide comparison")
     parser.add_argument("--commits", type=int, default=5000, help="of the long history")
-    parser.add_argument("--visits", type=int, default=5, help="later visits to each page")
+    parser.add_argument("--rounds", type=int, default=5, help="for each page")
     parser.add_argument("--postgres", help="a server to make a database on; by default, SQLite")
     options = parser.parse_args()
-    chromium = shutil.which("chromium") or sys.exit("Chromium is not installed.")
+    if not shutil.which("chromium"):
+        sys.exit("Chromium is not installed.")
     with empty_database(options.postgres) as database, serving(database) as server:
         http = server.http
         wide, long = fill_wide(http, options.states), fill_long(http, options.commits)
-        with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-            report(browser, http, f"{options.states:,} states", wide, options.visits)
-            report(browser, http, f"{options.commits:,} commits", long, options.visits)
+        with sync_playwright() as playwright:
+            report(playwright.chromium, http, f"{options.states:,} states", wide, options.rounds)
+            report(playwright.chromium, http, f"{options.commits:,} commits", long, options.rounds)
 
 
 if __name__ == "__main__":
