@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.speed.workloads import write_folder
 from tests.support.api import commit_fields, h100_run, sha, tar_of
 from tests.support.documents import benchmark, document, state, times
 from tests.support.receivers import Receiver, Reply
@@ -53,6 +54,20 @@ def test_a_dropped_archive_is_stored_and_a_broken_file_is_refused_with_its_cause
     page.evaluate(drop, ["mixed.tar.gz", list(tar_of(recorded_files("mixed.json"), "w:gz"))])
     button(page, "Upload").click()
     expect(page.locator("#states")).to_contain_text("größe/µs <b>&")
+
+
+def test_a_dropped_folder_keeps_its_samples(page, site, tmp_path):
+    write_folder(recorded_files("mixed.json"), tmp_path / "results")
+    start_upload(page, "dropped-folder")
+    # A script cannot make up a folder, so the browser is told of a real drag.
+    box, browser = page.locator(".drop").bounding_box(), page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(tmp_path / "results")], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", {"type": step, "x": box["x"] + 9, "y": box["y"] + 9, "data": dragged})
+    expect(page.locator("[data-chosen]")).to_contain_text(f"{len(recorded_files('mixed.json'))} files")
+    button(page, "Upload").click()
+    page.locator("#states a.name").first.click()
+    assert traces(drawn(page, "samples"))[0]["y"]
 
 
 def test_sides_are_searched_chosen_and_swapped_by_keyboard(page, site):
