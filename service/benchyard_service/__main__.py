@@ -2,8 +2,11 @@
 
 import gc
 
+from benchyard_service.allocator import keep_freed_memory
+
 
 def main() -> None:
+    keep_freed_memory()
     # Imports and large requests make many objects that all live on, and each collection would walk them again.
     gc.disable()
     from benchyard.cli.running import run_app
