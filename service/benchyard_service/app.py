@@ -19,7 +19,6 @@ from benchyard_service.monitoring.meters import Meters
 from benchyard_service.monitoring.requests import RequestObserver
 from benchyard_service.pages.feature import install_pages
 from benchyard_service.problems import PROBLEM_RESPONSES, as_outage, install_problem_handlers
-from benchyard_service.runs.admission import Admission
 from benchyard_service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -34,8 +33,7 @@ def open_service(settings: Settings) -> Service:
 
 def create_app(service: Service, *, background: bool = True) -> FastAPI:
     """With `background` off, no tick runs by itself."""
-    admission = Admission(service.settings)
-    meters = Meters(admission)
+    meters = Meters(service.admission)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -60,7 +58,7 @@ def create_app(service: Service, *, background: bool = True) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service, app.state.admission, app.state.meters = service, admission, meters
+    app.state.service, app.state.meters = service, meters
     app.include_router(monitoring_routes.router)
     for feature in service.features:
         for router in feature.routers:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 from sqlalchemy.orm import Session
 
 from benchyard_service.database import Database
+from benchyard_service.runs.admission import Admission
 from benchyard_service.runs.tables import RunRow
 from benchyard_service.settings import Settings
 
@@ -35,6 +37,10 @@ class Service:
     settings: Settings
     database: Database
     features: Sequence[Feature]
+
+    @cached_property
+    def admission(self) -> Admission:
+        return Admission(self.settings)
 
     def run_changed(self, session: Session, run: RunRow) -> None:
         for feature in self.features:

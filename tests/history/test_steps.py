@@ -12,6 +12,7 @@ from sqlalchemy import event, select
 from benchyard_service.admin.deleting import delete_runs
 from benchyard_service.demo.loading import load_demo
 from benchyard_service.history import catching_up, survey
+from benchyard_service.history.feature import tend_history
 from benchyard_service.history.tables import BacklogRow
 from benchyard_service.runs import loading
 from tests.support.api import ProjectApi, sha
@@ -237,15 +238,18 @@ def test_a_new_run_costs_the_same_in_a_longer_history_and_reads_no_samples(sqlit
 
 def test_the_background_waits_for_uploads_to_pause(api, monkeypatch):
     def backlog():
-        catching_up.catch_up_where_due(api.service.database)
+        tend_history(api.service)
         with api.service.database.reading() as session:
             return len(session.scalars(select(BacklogRow)).all())
 
     monkeypatch.setattr(catching_up, "QUIET", timedelta(hours=1))
     Branch(ProjectApi(api.http, api.service, "lib")).measure(range(2))
     assert backlog() == 2
-    monkeypatch.setattr(catching_up, "LONGEST_WAIT", timedelta(0))
-    assert backlog() == 0
+    monkeypatch.setattr(catching_up, "QUIET", timedelta(0))
+    with api.service.admission.admitted():
+        assert backlog() == 2
+        monkeypatch.setattr(catching_up, "LONGEST_WAIT", timedelta(0))
+        assert backlog() == 0
 
 
 def test_a_survey_that_another_server_overtook_is_dropped(main, monkeypatch):
@@ -283,3 +287,19 @@ def test_any_order_of_uploads_and_exclusions_ends_in_the_same_steps(sqlite_main)
         assert {change["finding"] for change in main.changes()} == {one["id"] for one in standing}
     assert main.steps() == {(name, sha(number)) for name, numbers in rises.items() for number in numbers}
     assert main.findings(direction="regression") == []
+
+
+def test_sqlite_finds_the_runs_of_given_commits_without_reading_the_whole_branch(sqlite_api):
+    main, statements = Branch(ProjectApi(sqlite_api.http, sqlite_api.service, "lib")), []
+    main.measure(range(3))
+    engine = sqlite_api.service.database.engine
+    event.listen(engine, "before_cursor_execute", lambda *call: statements.append(call[2:4]))
+    main.project.compare(None, "main")
+    main.get("history")
+    by_commit = [(sql, values) for sql, values in statements if "runs.point IN" in sql or "runs.point = anon" in sql]
+    with engine.connect() as connection:
+        plans = [
+            str(connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).all()) for sql, values in by_commit
+        ]
+    assert len(plans) >= 4
+    assert [plan for plan in plans if "ix_runs_project_id_point (project_id=? AND point=?)" not in plan] == []

@@ -38,7 +38,8 @@ class Draft(NamedTuple):
         return self.head.model_copy(update={"states": as_models(self.states)})
 
     def json(self) -> bytes:
-        return msgspec.json.encode(self.head.model_dump(mode="json") | {"states": self.states})
+        head = self.head.model_dump_json(exclude={"states"}).encode().removesuffix(b"}")
+        return b"".join([head, b',"states":', msgspec.json.encode(self.states), b"}"])
 
 
 def answer(evaluation: Evaluation) -> Comparison:

@@ -114,11 +114,11 @@ class SideTables:
 def each_once(lists: Sequence[Indices]) -> Indices:
     """The series of the lists, as they first appear."""
     others = [series for series in lists[1:] if not np.array_equal(series, lists[0])]
-    found: Indices = np.concatenate([np.array([], np.intp), *lists[:1], *others])
-    found = found[found != ABSENT]
-    if not (np.diff(found) > 0).all():
-        found = found[np.sort(np.unique(found, return_index=True)[1])]
-    return found
+    joined = np.concatenate([np.array([], np.intp), *lists[:1], *others])
+    found: Indices = joined[joined != ABSENT]
+    if (np.diff(found) > 0).all():
+        return found
+    return found.take(np.sort(np.unique(found, return_index=True)[1]))
 
 
 def custom_column(wanted: str, summaries: Iterable[tuple[int, Sequence[Mapping[str, Any]]]], size: int) -> CustomColumn:

@@ -122,7 +122,8 @@ class Names:
         if not digests:
             return None
         newest = NewestOfEachSeries(self.session)
-        for _, runs in runs_along(self.session, lineage(self.session, self.project, word), *own):
+        at_points = (*self._wanted, on_branch(self.project, word, at_given_points=True), RunRow.is_evidence)
+        for _, runs in runs_along(self.session, lineage(self.session, self.project, word), *at_points):
             newest.offer(runs)
             if digests <= newest.digests:
                 break

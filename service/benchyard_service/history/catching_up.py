@@ -46,8 +46,10 @@ def catch_up_around(database: Database, table: type[FindingRow | SeriesRow], pub
         _catch_up_branch(database, *behind)
 
 
-def catch_up_where_due(database: Database) -> None:
-    due = (func.max(BacklogRow.queued_at) <= now() - QUIET) | (func.min(BacklogRow.queued_at) <= now() - LONGEST_WAIT)
+def catch_up_where_due(database: Database, *, is_uploading: bool = False) -> None:
+    """An upload that is under way is no pause, and would go half as fast beside this work."""
+    overdue = func.min(BacklogRow.queued_at) <= now() - LONGEST_WAIT
+    due = overdue if is_uploading else overdue | (func.max(BacklogRow.queued_at) <= now() - QUIET)
     for behind in _behind(database, _BRANCHES.having(due)):
         try:
             _catch_up_branch(database, *behind)

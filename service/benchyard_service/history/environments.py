@@ -20,10 +20,17 @@ class Environments:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self._of_company: dict[tuple[bool, ...], list[Setting]] = {}
+        self._marks: dict[tuple[bool, ...], dict[int, list[Difference]]] = {}
         self._settings: dict[tuple[object, ...], Setting] = {}
 
     def marks(self, column: int) -> dict[int, list[Difference]]:
         """By the index of the first stop in each new environment."""
+        company = self._grid.company(column)
+        if company not in self._marks:
+            self._marks[company] = self._find_marks(column)
+        return self._marks[company]
+
+    def _find_marks(self, column: int) -> dict[int, list[Difference]]:
         stretches: dict[str, list[tuple[frozenset[str], list[int]]]] = {}
         for index, setting in enumerate(self._along(column)):
             for name, values in setting.items():

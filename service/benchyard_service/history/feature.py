@@ -8,7 +8,7 @@ from benchyard_service.history.investigating import tend_investigations
 
 
 def tend_history(service: Service) -> None:
-    catch_up_where_due(service.database)
+    catch_up_where_due(service.database, is_uploading=service.admission.under_way > 0)
     tend_investigations(service.database)
 
 

@@ -1,9 +1,10 @@
 """Lines the runs of many commits up as the matrices that the statistics take. No sample is read."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
+import msgspec
 import numpy as np
 from sqlalchemy.orm import Session
 
@@ -11,6 +12,7 @@ from benchyard.comparison.tables import ABSENT, positions_among
 from benchyard.nvbench.records import gpu_model
 from benchyard.stats.arrays import Flags, Indices
 from benchyard.stats.evidence import Environment, Floats, Layout, Runs
+from benchyard.wire.runs import state_id
 from benchyard_service.history.timeline import SeriesBook, Stop, Visit, narrowed, runs_of
 from benchyard_service.runs.loading import load_columns, load_series_columns
 from benchyard_service.runs.rosters import load_roster
@@ -30,13 +32,12 @@ class _Pattern:
     sources: Indices
 
 
-@dataclass
-class _Row:
+class _Row(msgspec.Struct, gc=False):
     """One run, or several shards of a commit."""
 
     point: int
     filled: Flags
-    runs: list[Visit] = field(default_factory=list)
+    runs: list[Visit]
 
 
 class Grid:
@@ -50,8 +51,9 @@ class Grid:
         self._patterns = list(dict.fromkeys(self._pattern_of.values()))
         self.stops = narrowed(stops, lambda run: run.id in self._pattern_of)
         rows = [row for point, stop in enumerate(self.stops) for row in self._pack(point, stop)]
+        environment = cache(lambda conditions: Environment(*conditions))
         self.runs = Runs(
-            [_environment(row.runs[0]) for row in rows],
+            [environment(_conditions(row.runs[0])) for row in rows],
             [row.point for row in rows],
             cache(_Columns(session, rows, self._pattern_of, len(self.series)).load),
         )
@@ -67,13 +69,25 @@ class Grid:
     def runs_with(self, column: int) -> list[list[Visit]]:
         """For each stop, the runs that have a series."""
         having = {pattern for pattern in self._patterns if pattern.present[column]}
+        if len(having) == len(self._patterns):
+            return [stop.runs for stop in self.stops]
         return [[run for run in stop.runs if self._pattern_of[run.id] in having] for stop in self.stops]
+
+    def state_ids(self, column: int) -> list[str | None]:
+        """For each stop, the series' state in the newest run that has it."""
+        positions = {pattern: int(pattern.positions[column]) for pattern in self._patterns}
+        return [
+            state_id(runs[-1].public_id, positions[self._pattern_of[runs[-1].id]]) if runs else None
+            for runs in self.runs_with(column)
+        ]
 
     def company(self, column: int) -> tuple[bool, ...]:
         """Equal for series that are in the same runs."""
         return tuple(bool(pattern.present[column]) for pattern in self._patterns)
 
     def _pack(self, point: int, stop: Stop) -> list[_Row]:
+        if len(stop.runs) == 1:
+            return [_Row(point, self._pattern_of[stop.runs[0].id].present, stop.runs)]
         rows: list[_Row] = []
         for run in reversed(stop.runs):
             present = self._pattern_of[run.id].present
@@ -98,7 +112,7 @@ class _Columns:
         matrix = np.full((len(self.rows), self.width), np.nan)
         for run_id, values in load_columns(self.session, row_of, name):
             pattern = self.pattern_of[run_id]
-            matrix[row_of[run_id], pattern.columns] = values[pattern.sources]
+            matrix[row_of[run_id]][pattern.columns] = values[pattern.sources]
         return matrix
 
 
@@ -116,8 +130,8 @@ def _patterns(session: Session, stops: Sequence[Stop], wanted: Indices) -> dict[
     return found
 
 
-def _environment(run: Visit) -> Environment:
-    return Environment(run.machine, run.gpu_uuid, run.driver, run.toolkit, disturbed=bool(run.disturbances))
+def _conditions(run: Visit) -> tuple[object, ...]:
+    return run.machine, run.gpu_uuid, run.driver, run.toolkit, bool(run.disturbances)
 
 
 @dataclass(frozen=True)

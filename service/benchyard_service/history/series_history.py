@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, selectinload
 
 from benchyard.comparison.filters import series_filter
@@ -25,7 +25,6 @@ from benchyard.wire.history import (
     SeriesHistory,
     SeriesHistoryQuery,
 )
-from benchyard.wire.runs import state_id
 from benchyard_service.access.permissions import Access
 from benchyard_service.database import in_batches
 from benchyard_service.history.changes import describe_change, name_fields, open_line, unstored_changes
@@ -91,8 +90,9 @@ def _history(
 
 def _points(line: Line, stops: Sequence[Stop]) -> list[HistoryPoint]:
     query = select(CommitRow.sha, CommitRow.subject).where(CommitRow.project_id == line.project.id)
-    batches = (query.where(CommitRow.sha.in_(batch)) for batch in in_batches(stop.sha for stop in stops))
-    subjects = {sha: subject for batch in batches for sha, subject in line.session.execute(batch)}
+    query = query.where(CommitRow.sha.in_(bindparam("shas")), CommitRow.subject.is_not(None))
+    results = (line.session.connection().execute(query, {"shas": shas}) for shas in in_batches(s.sha for s in stops))
+    subjects = {sha: subject for result in results for sha, subject in result.all()}
     tags = names_by_point(load_tags(line))
     return [
         HistoryPoint(
@@ -120,10 +120,7 @@ def _histories(line: Line, book: SeriesBook, grid: Grid, stops: Sequence[Stop], 
             high=_listed(np.exp(levels.logs[:, column] + reach[:, column])),
             runs=levels.runs[:, column].tolist(),
             outlier=levels.outlier[:, column].tolist(),
-            states=[
-                state_id(runs[-1].public_id, grid.position(runs[-1], column)) if runs else None
-                for runs in grid.runs_with(column)
-            ],
+            states=grid.state_ids(column),
             noise=_listed(noise[column : column + 1])[0],
             changes=changes[number],
             marks=[

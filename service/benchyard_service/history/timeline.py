@@ -3,9 +3,12 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, SQLColumnExpression, select
+import msgspec
+from sqlalchemy import ColumnElement, SQLColumnExpression, Text, bindparam, cast, select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.tables import Series, each_once
@@ -24,8 +27,11 @@ _MOST_MISDATED = 100
 """A commit is taken not to be on the line once this many older ones have gone by."""
 
 
-class Visit(NamedTuple):
-    """As much of a run as histories need; thousands of whole rows would be slow to load."""
+class Visit(msgspec.Struct, gc=False):
+    """As much of a run as histories need; thousands of whole rows would be slow to load.
+
+    Visits share their lists and dictionaries, so leave those unchanged.
+    """
 
     id: int
     public_id: str
@@ -34,12 +40,12 @@ class Visit(NamedTuple):
     suite: str
     config: str
     series_digest: str
-    gpus: list[str]
     machine: str | None
     gpu_uuid: str | None
     driver: str | None
     toolkit: str | None
     nvbench_version: str | None
+    gpus: list[str]
     libraries: dict[str, str]
     disturbances: list[str]
 
@@ -59,9 +65,17 @@ class Stop(NamedTuple):
 
 
 def visits_at(session: Session, points: Iterable[str], *conditions: SQLColumnExpression[bool]) -> list[Visit]:
-    query = select(*(getattr(RunRow, name) for name in Visit._fields)).where(RunRow.states > 0, *conditions)
-    results = (session.execute(query.where(RunRow.point.in_(batch))) for batch in in_batches(points))
-    return sorted((Visit(*row) for result in results for row in result), key=lambda visit: visit.id)
+    plain = (getattr(RunRow, name) for name in Visit.__struct_fields__[:-3])
+    as_json = (cast(column, Text) for column in (RunRow.gpus, RunRow.libraries, RunRow.disturbances))
+    query = select(*plain, *as_json).where(RunRow.states > 0, RunRow.point.in_(bindparam("points")), *conditions)
+    # Most runs have the same GPUs and libraries.
+    decode = cache(msgspec.json.decode)
+    visits = [
+        Visit(*row[:-3], *map(decode, row[-3:]))
+        for batch in in_batches(points)
+        for row in session.connection().execute(query, {"points": batch}).all()
+    ]
+    return sorted(visits, key=attrgetter("id"))
 
 
 def of_build(suite: str | None, config: str | None) -> list[ColumnElement[bool]]:
@@ -69,8 +83,8 @@ def of_build(suite: str | None, config: str | None) -> list[ColumnElement[bool]]
 
 
 def narrowed(stops: Iterable[Stop], keep: Callable[[Visit], bool]) -> list[Stop]:
-    kept = (stop._replace(runs=[run for run in stop.runs if keep(run)]) for stop in stops)
-    return [stop for stop in kept if stop.runs]
+    kept = ((stop, list(filter(keep, stop.runs))) for stop in stops)
+    return [stop if len(runs) == len(stop.runs) else stop._replace(runs=runs) for stop, runs in kept if runs]
 
 
 class Line:

@@ -9,7 +9,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from benchyard.comparison.answer import filtered_rows
-from benchyard.comparison.tables import each_once
 from benchyard.nvbench.tags import FIELDS, POSITION_OF_TAG
 from benchyard.wire.common import Page, Text
 from benchyard.wire.comparisons import CompareOptions, StateFilter
@@ -24,8 +23,7 @@ from benchyard_service.pages.panels import PANELS_PER_PAGE, PlotRequest, gather_
 from benchyard_service.pages.visits import PAGE_ROWS, ListQuery, ProjectQuery, Reader, Visit, page_router, window
 from benchyard_service.projects.tables import CommitRow, ProjectRow
 from benchyard_service.runs.describing import describe_run_in_full, find_run, list_runs
-from benchyard_service.runs.loading import load_tables
-from benchyard_service.runs.rosters import load_roster
+from benchyard_service.runs.loading import roster_of_run
 from benchyard_service.runs.states import list_states
 from benchyard_service.runs.tables import RunRow
 from benchyard_web.views.runs import ListedRun, RunFilesView, RunPlotsView, RunsView, RunView, StateRow, UploadView
@@ -63,11 +61,10 @@ def run_page(run_id: str, query: Annotated[RunQuery, Query()], database: Db, vis
     with database.reading() as session:
         run = find_run(session, visit.access, run_id)
         states = list_states(session, run, query, query.paging)
-        roster = load_roster(session, each_once([load_tables(session, [run])[0].series]))
         view = RunView(
             **_shared_fields(visit, session, run),
             states=Page(items=[_state_row(state) for state in states.items], next=states.next),
-            facets=facets_of(session, roster, run_id),
+            facets=facets_of(session, roster_of_run(session, run), run_id),
         )
         return visit.show(session, view, run.project)
 

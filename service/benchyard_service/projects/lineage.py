@@ -12,6 +12,8 @@ from benchyard_service.projects.tables import CommitRow, ProjectRow
 from benchyard_service.runs.tables import RunRow
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 2048
+_UNINDEXED_BRANCH = RunRow.branch + ""
+"""For queries that name their points. SQLite would otherwise go by the branch's index, and read all its runs."""
 
 
 class Point(NamedTuple):
@@ -22,15 +24,16 @@ class Point(NamedTuple):
     ordered_at: datetime
 
 
-def on_branch(project: ProjectRow, branch: str) -> ColumnElement[bool]:
+def on_branch(project: ProjectRow, branch: str, *, at_given_points: bool = False) -> ColumnElement[bool]:
     """The runs that put their commits on a branch."""
-    return and_(RunRow.project_id == project.id, RunRow.branch == branch, RunRow.dirty.is_(None))
+    column = _UNINDEXED_BRANCH if at_given_points else RunRow.branch
+    return and_(RunRow.project_id == project.id, column == branch, RunRow.dirty.is_(None))
 
 
 def in_history(project: ProjectRow, branch: str) -> ColumnElement[bool]:
     """The runs that count at the points of a branch's lineage, which reaches back into the default branch."""
     branches = {branch, project.default_branch}
-    return and_(RunRow.project_id == project.id, RunRow.branch.in_(branches), RunRow.is_evidence)
+    return and_(RunRow.project_id == project.id, _UNINDEXED_BRANCH.in_(branches), RunRow.is_evidence)
 
 
 def find_point(session: Session, project: ProjectRow, sha: str) -> Point | None:
@@ -47,7 +50,7 @@ def branch_tip(session: Session, project: ProjectRow, branch: str) -> Point | No
     tree = select(literal(newest, CommitRow.sha.type).label("sha"), literal(0).label("depth")).cte(recursive=True)
     children = and_(CommitRow.project_id == project.id, CommitRow.parent == tree.c.sha, tree.c.depth < 10_000)
     tree = tree.union_all(select(CommitRow.sha, tree.c.depth + 1).where(children))
-    measured = exists().where(RunRow.point == tree.c.sha, on_branch(project, branch))
+    measured = exists().where(RunRow.point == tree.c.sha, on_branch(project, branch, at_given_points=True))
     furthest = session.scalars(select(tree.c.sha).where(measured).order_by(tree.c.depth.desc(), tree.c.sha).limit(1))
     return find_point(session, project, furthest.one())
 
@@ -129,6 +132,7 @@ def _ancestors(session: Session, project: ProjectRow, start: Point) -> Iterator[
         line = line.union_all(
             select(*columns, line.c.depth + 1).where(own, CommitRow.sha == line.c.parent, line.c.depth < size)
         )
-        rows = session.execute(select(line.c.sha, line.c.parent, line.c.ordered_at).order_by(line.c.depth)).all()
-        yield from (Point(*row) for row in rows)
+        query = select(line.c.sha, line.c.parent, line.c.ordered_at).order_by(line.c.depth)
+        rows = session.execute(query).all()
+        yield from map(Point._make, rows)
         sha, size = rows[-1].parent if len(rows) == size else None, min(4 * size, _LARGEST_BATCH)

@@ -10,7 +10,7 @@ from benchyard_service.settings import Settings
 
 
 class Admission:
-    """For use on the event loop alone."""
+    """Only the event loop may change it."""
 
     def __init__(self, settings: Settings) -> None:
         self.workers = anyio.CapacityLimiter(settings.upload_workers)

@@ -7,7 +7,8 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from benchyard.comparison.tables import ABSENT, Coverage, CustomColumn, RunTable, custom_column
+from benchyard.comparison.roster import Roster
+from benchyard.comparison.tables import ABSENT, Coverage, CustomColumn, RunTable, custom_column, each_once
 from benchyard.stats.arrays import Indices
 from benchyard.stats.evidence import Floats
 from benchyard.wire.runs import RunCrash, RunFile
@@ -15,6 +16,7 @@ from benchyard.wire.uploads import Scope
 from benchyard_service.bulk import read_blobs
 from benchyard_service.database import in_batches
 from benchyard_service.runs.describing import describe_run
+from benchyard_service.runs.rosters import load_roster
 from benchyard_service.runs.series import renames
 from benchyard_service.runs.tables import ColumnRow, RunDetailRow, RunRow, StateRow
 
@@ -52,6 +54,10 @@ def load_tables(session: Session, runs: Sequence[RunRow], base_url: str | None =
         )
         for run in runs
     ]
+
+
+def roster_of_run(session: Session, run: RunRow) -> Roster:
+    return load_roster(session, each_once([series for _, series in load_series_columns(session, [run.id])]))
 
 
 def load_columns(session: Session, run_ids: Iterable[int], name: str) -> Iterator[tuple[int, Floats]]:

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 async def process_body(request: Request, work: Callable[[IO[bytes]], Result]) -> Result:
-    admission: Admission = request.app.state.admission
+    admission: Admission = request.app.state.service.admission
     with admission.admitted(), tempfile.TemporaryFile() as body:
         pending = bytearray()
         async for chunk in request.stream():

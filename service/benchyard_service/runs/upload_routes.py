@@ -12,6 +12,7 @@ from benchyard_service.compare.baseline import find_baseline, run_before
 from benchyard_service.feature import BaseUrl, CurrentService
 from benchyard_service.guards import UPLOAD_PATH
 from benchyard_service.runs.describing import run_url
+from benchyard_service.runs.loading import roster_of_run
 from benchyard_service.runs.receiving import RESULTS_BODY, process_body
 from benchyard_service.runs.storing import store_upload
 from benchyard_service.runs.tables import RunDetailRow, RunRow
@@ -49,12 +50,15 @@ def _receipt(session: Session, run: RunRow, base_url: str) -> UploadReceipt:
     def link(**sides: str) -> str:
         return f"{base_url}/compare?{urlencode(sides)}"
 
-    previous = run_before(session, run)
+    previous, has_baseline = run_before(session, run), bool(find_baseline(session, [run]).runs)
+    if has_baseline:
+        # The comparison is likely to be asked for next, and a suite's roster is worked out only once.
+        _ = roster_of_run(session, run).layout.lines
     return UploadReceipt(
         id=run.public_id,
         url=run_url(run, base_url),
         states=run.states,
         warnings=session.get_one(RunDetailRow, run.id).warnings,
-        compare_url=link(cmp=run.public_id) if find_baseline(session, [run]).runs else None,
+        compare_url=link(cmp=run.public_id) if has_baseline else None,
         previous_url=link(ref=previous.public_id, cmp=run.public_id) if previous else None,
     )
