@@ -32,6 +32,16 @@ def test_a_heat_map_has_a_change_for_each_pair_of_values(page, site):
     assert "▲ +25.0%" in canvas.text_content()
 
 
+def test_on_a_phone_a_heat_maps_labels_stay_within_their_cells(open_browser, site):
+    page = open_browser(site.url, viewport={"width": 375, "height": 800})
+    page.goto(f"/compare/plot?{site.shapes.query}&show=heatmap&x=Elements&y=T")
+    canvas = drawn(page, "heat-map")
+    cell = canvas.locator(".hm image").bounding_box()["width"] / len(SIZES)
+    labels = canvas.locator(".heatmap-label text").all()
+    assert labels[0].text_content().startswith("▲")
+    assert max(label.bounding_box()["width"] for label in labels) < cell
+
+
 def test_along_an_axis_both_sides_have_sorted_lines_and_bands(page, site):
     page.goto(f"/compare/plot?{site.shapes.query}&x=Elements")
     expect(page.locator("[data-left-out]")).to_contain_text("having no axis Elements: modes")

@@ -2,46 +2,70 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from benchyard.wire.comparisons import ComparedState, MetricInfo
 from benchyard_web.figures import style
 from benchyard_web.figures.style import Figure, Json
 from benchyard_web.frame import Frame
 
-_MOST_NAMES = 30
+_MOST_NAMES = 20
 _LEAST_REACH = 0.03
+
+
+class _Stretch(NamedTuple):
+    """Where a benchmark's states stand."""
+
+    name: str
+    start: int
+    end: int
+
+    @property
+    def middle(self) -> float:
+        return (self.start + self.end) / 2
 
 
 def changes(states: Sequence[ComparedState], metric: MetricInfo, frame: Frame) -> Figure:
     """`states` are in the suite's order, and each has a change."""
     placed: list[tuple[int, ComparedState]] = []
-    stretches: list[tuple[str, int, int]] = []
+    stretches: list[_Stretch] = []
     several_programs = len({state.program for state in states}) > 1
     for (program, benchmark, _), members in itertools.groupby(states, lambda s: (s.program, s.benchmark, s.device)):
         start = len(placed) + len(stretches)
         placed += enumerate(members, start)
-        stretches.append((f"{program}/{benchmark}" if several_programs else benchmark, start, placed[-1][0]))
+        stretches.append(_Stretch(f"{program}/{benchmark}" if several_programs else benchmark, start, placed[-1][0]))
     data = [
         _trace(verdict, marker, alike, metric, frame)
         for verdict, marker in style.VERDICT_MARKERS.items()
         if (alike := [(x, state) for x, state in placed if state.verdict == verdict])
     ]
-    named = stretches[:: len(stretches) // _MOST_NAMES + 1]
+    is_crowded = len(stretches) > _MOST_NAMES
+    named = _spread_out(stretches) if is_crowded else stretches
     layout = {
         "height": 340,
         "xaxis": {
-            "tickvals": [(start + end) / 2 for _, start, end in named],
+            "tickvals": [stretch.middle for stretch in named],
             "ticktext": [style.text(name if len(name) <= 24 else f"…{name[-23:]}") for name, _, _ in named],
-            "range": [-1, stretches[-1][2] + 1],
+            "range": [-1, stretches[-1].end + 1],
             "showgrid": False,
-            "autotickangles": [0, -35, -90],
-        },
+        }
+        # Plotly is slow to find an angle for many names.
+        | ({"tickangle": -45} if is_crowded else {"autotickangles": [0, -35, -90]}),
         "yaxis": style.PERCENT_AXIS | {"range": _reach(states)},
         "shapes": [_stripes(stretches[1::2])] if 1 < len(stretches) <= 60 else [],
         "showlegend": True,
         "legend": {"traceorder": "reversed"},
     }
     return Figure(data, layout, f"Change in {metric.title.lower()} of {len(states)} states, with 95% intervals")
+
+
+def _spread_out(stretches: Sequence[_Stretch]) -> list[_Stretch]:
+    """Those whose names have room side by side, even on a phone."""
+    room, named = stretches[-1].end / _MOST_NAMES, list[_Stretch]()
+    for stretch in stretches:
+        if not named or stretch.middle - named[-1].middle >= room:
+            named.append(stretch)
+    return named
 
 
 def _trace(
@@ -77,6 +101,6 @@ def _reach(states: Sequence[ComparedState]) -> list[float]:
     return [low - 0.05 * (high - low), high + 0.05 * (high - low)]
 
 
-def _stripes(stretches: Sequence[tuple[str, int, int]]) -> Json:
+def _stripes(stretches: Sequence[_Stretch]) -> Json:
     shape = style.backdrop(f"M{start - 1},0V1H{end + 1}V0Z" for _, start, end in stretches)
     return shape | {"fillcolor": "var(--stripe)", "line": {"width": 0}}

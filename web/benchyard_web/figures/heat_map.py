@@ -16,7 +16,6 @@ from benchyard_web.views.comparisons import Panel
 from benchyard_web.wording import VERDICT_SIGNS, words
 
 _LEAST_REACH = 0.05
-_MOST_LABELLED_COLUMNS = 12
 _MOST_VALUES = 100
 
 
@@ -33,11 +32,11 @@ def heat_map(panel: Panel, metric: MetricInfo, frame: Frame) -> Figure:
 
     reach = min(1.0, max(_LEAST_REACH, *(abs(state.change or 0) for state in panel.states)))
     ends = ["var(--heat-better)", "var(--heat-worse)"][:: -1 if metric.more_is_better else 1]
-    is_labelled = len(columns) <= _MOST_LABELLED_COLUMNS
     trace = {
         "type": "heatmap",
         "z": grid(lambda state: state.change),
-        "text": grid(lambda state: _label(state) if is_labelled else VERDICT_SIGNS[state.verdict], ""),
+        "text": grid(_label, ""),
+        "meta": {"signs": grid(lambda state: VERDICT_SIGNS[state.verdict], "")},
         "texttemplate": "%{text}",
         "textfont": {"color": "var(--text)", "size": 12},
         "hovertext": grid(lambda state: style.state_hover(state, metric.unit), ""),

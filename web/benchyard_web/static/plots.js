@@ -1,6 +1,7 @@
 // Draws each figure when it comes into view, in the page's colours. A point's customdata is its link.
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, showAxisDragHandles: false };
+const [BESIDE_CELLS, ONE_LINE, TWO_LINES] = [130, 64, 42]; // Pixels.
 const AXIS = {
   automargin: true,
   gridcolor: "var(--border)",
@@ -49,6 +50,16 @@ function themed(part) {
   return Object.fromEntries(Object.entries(part).map(([key, value]) => [key, key.includes("color") ? resolveColor(value) : themed(value)]));
 }
 
+// A heat map's labels take one line, two, or only their sign, as its cells have room.
+function fitted(trace, width) {
+  if (trace.type !== "heatmap") return trace;
+  const room = (width - BESIDE_CELLS) / trace.text[0].length;
+  if (room >= ONE_LINE) return trace;
+  if (room < TWO_LINES) return { ...trace, text: trace.meta.signs };
+  const text = trace.text.map((row) => row.map((label) => label.replace(" ", "<br>")));
+  return { ...trace, text, textfont: { ...trace.textfont, size: 11 } };
+}
+
 function listen(figure, canvas) {
   const linked = ({ points }) => points.find((point) => point.customdata != null);
   canvas.on("plotly_hover", (event) => canvas.classList.toggle("over-link", Boolean(linked(event))));
@@ -71,7 +82,7 @@ async function draw(figure) {
     return;
   }
   const { data, layout } = JSON.parse(figure.querySelector("script").textContent);
-  await Plotly.react(canvas, themed(data), themed({ ...layout, template: { layout: TEMPLATE } }), CONFIG);
+  await Plotly.react(canvas, themed(data.map((trace) => fitted(trace, canvas.clientWidth))), themed({ ...layout, template: { layout: TEMPLATE } }), CONFIG);
   if (!figure.dataset.drawn) listen(figure, canvas);
   figure.dataset.drawn = "true";
   figure.dispatchEvent(new Event("drawn"));
