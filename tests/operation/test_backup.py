@@ -1,5 +1,7 @@
 import io
 import itertools
+import subprocess
+import sys
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
@@ -9,6 +11,7 @@ from sqlalchemy import insert, inspect, text
 
 from benchmarks.servers import new_database
 from benchyard.errors import BenchyardError, ConflictError, InvalidInputError, NotFoundError
+from benchyard_service.admin import backups
 from benchyard_service.admin.backups import read_backup, write_backup
 from benchyard_service.admin.copying import fill_database, read_records
 from benchyard_service.admin.records import Rows
@@ -72,6 +75,30 @@ def test_a_backup_is_of_one_moment_while_uploads_go_on(api, database_url, tmp_pa
 
     assert len(api.get("/api/v1/runs")["items"]) == 4
     assert all_rows(tmp_path / "restored.db") == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs nameless files")
+def test_a_killed_backup_leaves_nothing(tmp_path):
+    script = f"""
+import os, pathlib
+from benchyard_service.admin import backups
+from benchyard_service.admin.backups import new_file
+with new_file(pathlib.Path({str(tmp_path / "backup")!r}), overwrite=False) as file:
+    file.write(bytes(100_000))
+    os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -9
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("has_nameless_files", [True, False])
+def test_a_backup_is_private_and_has_its_name_only_when_whole(tmp_path, monkeypatch, has_nameless_files):
+    if not has_nameless_files:
+        monkeypatch.setattr(backups, "_nameless_file", lambda _: None)
+    with backups.new_file(path := tmp_path / "backup", overwrite=False) as file:
+        file.write(b"whole")
+        assert not path.exists()
+    assert (list(tmp_path.iterdir()), path.read_bytes(), path.stat().st_mode & 0o777) == ([path], b"whole", 0o600)
 
 
 def test_a_backup_goes_through_a_pipe(sqlite_api, sqlite_url, tmp_path):

@@ -5,8 +5,9 @@ and then a record as MessagePack in zstd. Any other layout needs a new number, a
 """
 
 import os
+import secrets
 import struct
-import tempfile
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,16 +63,34 @@ def new_file(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
         raise ConflictError(f"{path} is not a backup, so --overwrite does not replace it.")
     if not path.parent.is_dir():
         raise InvalidInputError(f"There is no folder {path.parent}.")
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".partial")
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    nameless = _nameless_file(path.parent)
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with nameless or open(partial, "xb", opener=_open_privately) as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
-        refuse_existing()
-        Path(partial).replace(path)
+            os.fsync(file.fileno())
+            refuse_existing()
+            if nameless:
+                # Only with a descriptor for a folder does Python ask the kernel to follow the link.
+                os.link(f"/proc/self/fd/{file.fileno()}", partial, src_dir_fd=file.fileno())
+        partial.replace(path)
     finally:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
+
+
+def _open_privately(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _nameless_file(folder: Path) -> IO[bytes] | None:
+    """Which not even `kill -9` leaves behind. Most of Linux's local file systems can make one."""
+    if sys.platform != "linux" or not Path("/proc/self/fd").is_dir():
+        return None
+    try:
+        return os.fdopen(_open_privately(folder, os.O_TMPFILE | os.O_WRONLY), "wb")
+    except OSError:
+        return None
 
 
 def _is_backup(path: Path) -> bool:
