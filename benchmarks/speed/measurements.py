@@ -1,5 +1,6 @@
 """Each measurement, as lines of a report. Times are medians, taken by a client on the same machine."""
 
+import itertools
 import subprocess
 import tempfile
 import time
@@ -15,7 +16,7 @@ from benchmarks.servers import BIN, Server, empty_database, serving
 from benchmarks.speed import workloads
 from benchmarks.speed.workloads import BASELINES, GPU_STATES, PROPOSALS, STEADY, Files, as_tar, commit, widen
 
-PROGRAMS, HISTORY, REPEATS = 100, 20, 3
+PROGRAMS, HISTORY, REPEATS = 100, 20, 5
 SHORT_HISTORY = 2
 """For runs of a gigabyte."""
 
@@ -64,47 +65,61 @@ def _wide_bodies(recordings: list[Files], programs: int) -> Iterator[Callable[[i
         yield chunks
 
 
-def _time_wide_runs(postgres: str | None, programs: int, history: int, distinct: int) -> tuple[dict[str, float], int]:
-    """Uploads and first comparisons after a history of `distinct` recordings, and the server's peak memory."""
-    timings = Timings()
-    with (
-        _wide_bodies(BASELINES[:distinct], programs) as baseline,
-        _wide_bodies(PROPOSALS[: min(distinct, REPEATS)], programs) as proposal,
-        empty_database(postgres) as database,
-        serving(database) as server,
-    ):
-        for number in range(history):
-            _upload(server, baseline(number), commit(number))
-        for number in range(history, history + REPEATS):
-            with timings.timing("upload"):
-                run = _upload(server, proposal(number), commit(number, proposed_on=history - 1))
-            with timings.timing("/compare"):
-                _compare(server, run, GPU_STATES * programs, history)
-        return timings.medians(), server.peak_memory()
+class _WideSuite:
+    """A server with a history of wide runs, to which proposals are sent."""
+
+    def __init__(self, stack: ExitStack, postgres: str | None, programs: int, history: int, distinct: int) -> None:
+        """The history goes round `distinct` recordings."""
+        self.timings, self._states, self._history = Timings(), GPU_STATES * programs, history
+        self._numbers = itertools.count(history)
+        self._proposal = stack.enter_context(_wide_bodies(PROPOSALS[: min(distinct, REPEATS)], programs))
+        self.server = stack.enter_context(serving(stack.enter_context(empty_database(postgres))))
+        with _wide_bodies(BASELINES[:distinct], programs) as baseline:
+            for number in range(history):
+                _upload(self.server, baseline(number), commit(number))
+
+    def settle(self) -> None:
+        """Has the history examined for steps now, which the server would do at some time in the background."""
+        self.server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+
+    def time_proposal(self) -> None:
+        number = next(self._numbers)
+        with self.timings.timing("upload"):
+            run = _upload(self.server, self._proposal(number), commit(number, proposed_on=self._history - 1))
+        with self.timings.timing("/compare"):
+            _compare(self.server, run, self._states, self._history)
 
 
 def beside_the_peer(postgres: str | None) -> Iterator[str]:
-    timings = Timings()
-    with tempfile.TemporaryDirectory() as scratch:
+    """All are timed in turn, so that the machine's changes of pace fall on each."""
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         sides = [
             workloads.write_folder(widen(recording, PROGRAMS), Path(scratch, name))
             for name, recording in (("ref", BASELINES[-1]), ("cmp", PROPOSALS[0]))
         ]
+        suite = _WideSuite(stack, postgres, PROGRAMS, HISTORY, len(BASELINES))
+        suite.settle()
         for _ in range(REPEATS):
+            suite.time_proposal()
             for program, *arguments in (["nvbench-compare-robust"], ["benchyard", "compare"]):
-                with timings.timing(" ".join([program, *arguments])):
+                with suite.timings.timing(" ".join([program, *arguments])):
                     subprocess.run([BIN / program, *arguments, *sides], check=True, capture_output=True)
-    seconds = timings.medians() | _time_wide_runs(postgres, PROGRAMS, HISTORY, len(BASELINES))[0]
+    seconds = suite.timings.medians()
     for name, taken in seconds.items():
         ratio = seconds["nvbench-compare-robust"] / taken
         yield f"{name}, {GPU_STATES * PROGRAMS:,} states: {taken:.3f} s, {ratio:.1f} times as fast as the peer"
 
 
 def with_more_states(postgres: str | None) -> Iterator[str]:
-    (few, _), (many, memory) = (
-        _time_wide_runs(postgres, programs, SHORT_HISTORY, distinct=1) for programs in (PROGRAMS, 10 * PROGRAMS)
-    )
-    yield from _growth(few, many, "states")
+    """Two servers are timed in turn."""
+    with ExitStack() as stack:
+        few, many = (_WideSuite(stack, postgres, size, SHORT_HISTORY, distinct=1) for size in (PROGRAMS, 10 * PROGRAMS))
+        few.settle()
+        many.settle()
+        for suite in (few, many, few) * REPEATS:
+            suite.time_proposal()
+        memory = many.server.peak_memory()
+    yield from _growth(few.timings.medians(), many.timings.medians(), "states")
     yield f"server's peak memory at {10 * GPU_STATES * PROGRAMS:,} states: {memory / 1e6:.0f} MB"
 
 
