@@ -9,10 +9,11 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.api import problem
+from tests.support.api import ProjectApi, problem
+from tests.support.histories import Branch
 from tests.support.operation import administer, assert_runs_are_whole, run_body
 from tests.support.postgres import Postgres, find_binaries
-from tests.support.servers import wait_until
+from tests.support.servers import app_in_process, wait_until
 
 
 @pytest.fixture
@@ -65,6 +66,24 @@ def test_sqlite_on_a_full_disk_serves_what_it_has_and_recovers(small_disk, start
     assert server.api.states(acknowledged[-1])
     ballast.unlink()
     assert_recovers(server, acknowledged, label)
+
+
+def test_on_a_full_disk_pages_say_that_they_lag_and_the_api_does_not_pretend(small_disk):
+    with app_in_process(str(small_disk / "benchyard.db")) as api:
+        main = Branch(ProjectApi(api.http, api.service, "lib"))
+        main.measure(range(6))
+        main.measure(range(6, 9), scan=1.1)
+        ballast = fill(small_disk, leaving=0)
+
+        def lags(path):
+            page = api.http.get(path, headers={"Accept": "text/html"}).raise_for_status()
+            return "disk is full, so steps and findings in the newest runs may be missing" in page.text
+
+        assert [lags(path) for path in ("/", "/findings", "/history")] == [True] * 3
+        assert "disk is full" in problem(main.ask("changes"), 503)
+        ballast.unlink()
+        assert not lags("/")
+        assert len(main.findings()) == 1
 
 
 @pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")

@@ -31,6 +31,7 @@ class Frame:
     """The addresses of those projects that have one."""
     may_upload: bool = False
     may_maintain: bool = False
+    warning: str | None = None
 
     def to(self, path: str, /, **query: QueryValue) -> str:
         return self._link(path, (), query)

@@ -33,7 +33,8 @@ class FindingsPageQuery(PageQuery, FindingQuery):
 
 @router.get("/findings", response_model=FindingsView)
 def findings_page(query: Annotated[FindingsPageQuery, Query()], database: Db, visit: Reader) -> Response:
-    catch_up(database, query.project)
+    with visit.catching_up():
+        catch_up(database, query.project)
     with database.reading() as session:
         project = visit.named_project(session, query.project)
         by_status = select(FindingRow.status, func.count()).where(visit.within(FindingRow.project_id, project))
@@ -47,7 +48,8 @@ def findings_page(query: Annotated[FindingsPageQuery, Query()], database: Db, vi
 
 @router.get("/findings/{finding_id}", response_model=FindingView)
 def finding_page(finding_id: str, query: Annotated[ListQuery, Query()], database: Db, visit: Reader) -> Response:
-    catch_up_around(database, FindingRow, finding_id)
+    with visit.catching_up():
+        catch_up_around(database, FindingRow, finding_id)
     with database.reading() as session:
         row = find_finding(session, visit.access, finding_id)
         finding = describe_finding_in_full(session, row, visit.base_url)

@@ -54,7 +54,8 @@ class SeriesPageQuery(PageQuery, SeriesHistoryQuery):
 @router.get("/history", response_model=HistoryView)
 def history_page(query: Annotated[HistoryPageQuery, Query()], database: Db, visit: Reader) -> Response:
     """Small multiples of a project's series. The more commits, the fewer series a page holds."""
-    catch_up(database, visit.asked_project)
+    with visit.catching_up():
+        catch_up(database, visit.asked_project)
     with database.reading() as session:
         project = visit.project(session, visit.asked_project)
         query.limit = min(query.limit, _MOST_MULTIPLES_VALUES // query.commits)
@@ -84,7 +85,8 @@ def noise_page(query: Annotated[NoisePageQuery, Query()], database: Db, visit: R
 @router.get("/series/{series_id}", response_model=SeriesView)
 def series_page(series_id: str, query: Annotated[SeriesPageQuery, Query()], database: Db, visit: Reader) -> Response:
     """One state along a branch."""
-    catch_up_around(database, SeriesRow, series_id)
+    with visit.catching_up():
+        catch_up_around(database, SeriesRow, series_id)
     with database.reading() as session:
         row = find_series(session, visit.access, series_id)
         project = session.get_one(ProjectRow, row.project_id)

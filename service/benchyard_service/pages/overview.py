@@ -39,7 +39,8 @@ _RUNS_SEARCHED = 100
 @router.get("/", response_model=OverviewView)
 def home_page(_: PlainQuery, database: Db, visit: Reader) -> Response:
     """All the projects that the caller may read; where there is only one, its own page."""
-    catch_up(database)
+    with visit.catching_up():
+        catch_up(database)
     with database.reading() as session:
         projects = visit.projects(session)
         return _overview(session, visit, projects[0] if len(projects) == 1 else None)
@@ -48,7 +49,8 @@ def home_page(_: PlainQuery, database: Db, visit: Reader) -> Response:
 @router.get("/projects/{name:path}", response_model=OverviewView)
 def project_page(name: str, _: PlainQuery, database: Db, visit: Reader) -> Response:
     """What needs attention, the trend, the fleet and the latest runs."""
-    catch_up(database, name)
+    with visit.catching_up():
+        catch_up(database, name)
     with database.reading() as session:
         return _overview(session, visit, visit.access.project(session, name))
 

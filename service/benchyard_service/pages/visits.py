@@ -1,21 +1,24 @@
 """What every page route shares: its query, its caller, and its answer as HTML or JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 from sqlalchemy import ColumnElement, SQLColumnExpression, select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from benchyard.errors import UnavailableError
 from benchyard.wire.common import Text, without_blanks
 from benchyard_service.access.callers import CanRead
 from benchyard_service.access.permissions import Access, Permission
 from benchyard_service.feature import BaseUrl
 from benchyard_service.pages.responses import bare_frame, html_response
 from benchyard_service.paging import PageRequest, parse_cursor
-from benchyard_service.problems import wants_html
+from benchyard_service.problems import as_outage, wants_html
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.tables import RunRow
 from benchyard_web.frame import Frame
@@ -71,6 +74,17 @@ class Visit:
     def asked_project(self) -> str | None:
         return self.request.query_params.get("project") or None
 
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """Where new steps cannot be stored, as on a full disk, a person still gets the page, with a warning."""
+        try:
+            yield
+        except (OperationalError, UnavailableError) as error:
+            if not wants_html(self.request):
+                raise
+            cause = str(as_outage(error) or error).partition(". ")[0].rstrip(".")
+            self.request.state.warning = f"{cause}, so steps and findings in the newest runs may be missing here."
+
     def show(self, session: Session, view: View, project: ProjectRow | None, status: int = 200) -> Response:
         if wants_html(self.request):
             return html_response(self.request, view, self._frame(session, project), status)
@@ -104,6 +118,7 @@ class Visit:
             project=project.name if project else None,
             projects=[one.name for one in projects],
             repositories={one.name: address for one in linked if (address := one.settings.repository_url)},
+            warning=getattr(self.request.state, "warning", None),
             may_maintain=self.access.allows(Permission.MAINTAIN, project),
         )
 
