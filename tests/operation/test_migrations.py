@@ -77,6 +77,12 @@ def test_the_migrations_give_the_declared_schema_on_postgres(postgres_server, po
         assert layout(migrated) == layout(declared)
 
 
+def test_postgres_does_not_compress_blobs_again(postgres_url):
+    as_they_come = "SELECT attrelid::regclass::text FROM pg_attribute WHERE attname = 'content' AND attstorage = 'e'"
+    with app_in_process(postgres_url), connected(postgres_url) as migrated:
+        assert set(migrated.scalars(text(as_they_come))) == {"samples", "documents", "run_columns"}
+
+
 def test_a_new_sqlite_file_that_another_process_is_opening_is_waited_for(tmp_path):
     with closing(sqlite3.connect(tmp_path / "new.db", check_same_thread=False)) as other:
         other.execute("BEGIN IMMEDIATE")
