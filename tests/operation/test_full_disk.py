@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.api import ProjectApi, problem
+from tests.support.api import ProjectApi, problem, tar_of
 from tests.support.histories import Branch
 from tests.support.operation import administer, assert_runs_are_whole, run_body
 from tests.support.postgres import Postgres, find_binaries
@@ -108,12 +108,13 @@ def test_postgres_on_a_full_disk_recovers(small_disk, start_server):
 
 def test_a_full_scratch_folder_refuses_uploads_and_keeps_nothing(small_disk, start_server, sqlite_url):
     server = start_server(sqlite_url, env={"TMPDIR": str(small_disk)})
-    size = len(run_body())
+    # The inner archive must be unpacked, where a plain one is read in place.
+    body = tar_of({"run.tar": run_body()})
     # No room for the body, and then none for its unpacked files.
-    for room in (0, size + size // 4):
+    for room in (0, len(body) * 5 // 4):
         ballast = fill(small_disk, leaving=room)
         free = shutil.disk_usage(small_disk).free
-        assert "server's disk is full" in problem(server.api.post_run(run_body(), label="n=0"), 503)
+        assert "server's disk is full" in problem(server.api.post_run(body, label="n=0"), 503)
         wait_until(lambda free=free: shutil.disk_usage(small_disk).free == free, "the scratch files to go")
         ballast.unlink()
     assert_recovers(server, [], "n=0")

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from benchyard.bundle.archives import Unpacker
 from benchyard.bundle.files import FileSet
 from benchyard.bundle.limits import Limits
-from benchyard.errors import InvalidInputError
+from benchyard.errors import InvalidInputError, TooLargeError
 from tests.support.api import problem, succeeded, tar_of
 from tests.support.documents import benchmark, document, state, times
 from tests.support.recordings import recorded_files
@@ -42,6 +42,7 @@ PACKINGS = {
     "zip from Windows": lambda: zip_of({name.replace("/", "\\"): content for name, content in FILES.items()}),
     "in a folder, reversed": lambda: tar_of({f"./out/{name}": FILES[name] for name in reversed(FILES)}),
     "tar.gz in a zip": lambda: zip_of({"artifact.tar.gz": tar_of(FILES, "w:gz")}),
+    "tar in a tar": lambda: tar_of({"artifact.tar": tar_of(FILES)}),
     "each file gzipped": lambda: tar_of({f"{name}.gz": gzip.compress(content) for name, content in FILES.items()}),
 }
 
@@ -157,6 +158,17 @@ def test_an_archive_bomb_is_refused_in_bounded_memory(sqlite_url):
             tracemalloc.stop()
 
 
+def test_a_plain_tar_is_read_in_place_within_the_same_limits(monkeypatch):
+    files = FILES | {"empty.json": b"", "large.bin": bytes(range(256)) * 5000}
+    size, packed = sum(map(len, files.values())), tar_of(files)
+    monkeypatch.delattr("tempfile.TemporaryFile")
+    with FileSet() as unpacked:
+        Unpacker(unpacked, Limits()).add(None, io.BytesIO(packed), lasts=True)
+        assert dict(unpacked) == files
+    with FileSet() as unpacked, pytest.raises(TooLargeError, match="The upload unpacks to more"):
+        Unpacker(unpacked, Limits(unpacked_bytes=size - 1)).add(None, io.BytesIO(packed), lasts=True)
+
+
 LONG_NAME = f"{'größe/' * 15}{'n' * 90}.json"
 
 
@@ -182,7 +194,7 @@ def test_a_damaged_tar_is_refused_or_gives_the_same_files(data):
     packed[position] = data.draw(st.integers(0, 255))
     with FileSet() as unpacked:
         try:
-            Unpacker(unpacked, Limits()).add(None, io.BytesIO(packed))
+            Unpacker(unpacked, Limits()).add(None, io.BytesIO(packed), lasts=data.draw(st.booleans()))
         except InvalidInputError as error:
             outcome = "damaged" in str(error)
         else:

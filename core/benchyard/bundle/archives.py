@@ -18,7 +18,7 @@ import zstandard
 from benchyard.bundle.files import Extent, FileSet
 from benchyard.bundle.limits import Limits
 from benchyard.bundle.streams import Readable, ZstdReader, rejoined
-from benchyard.bundle.tar import BLOCK_BYTES, read_tar
+from benchyard.bundle.tar import BLOCK_BYTES, Content, read_tar
 from benchyard.errors import InvalidInputError, TooLargeError
 from benchyard.nvbench.records import storable
 
@@ -46,9 +46,14 @@ class Unpacker:
         self._limits = limits
         self._bytes = 0
         self._count = 0
+        self._lasting: IO[bytes] | None = None
 
-    def add(self, name: str | None, stream: IO[bytes]) -> None:
-        """Add a plain file under its name, or an archive's files beside it."""
+    def add(self, name: str | None, stream: IO[bytes], *, lasts: bool = False) -> None:
+        """Add a plain file under its name, or an archive's files beside it.
+
+        `lasts` says that the stream is a file which outlives the set, so that a plain tar's members need no copy.
+        """
+        self._lasting = stream if lasts else None
         try:
             self._add(self._files.entries, _clean_path(name or UNNAMED), stream, depth=0)
         except (*_DAMAGE, OSError, NotImplementedError, OverflowError, RecursionError, ValueError) as error:
@@ -67,7 +72,7 @@ class Unpacker:
             return
         if depth >= self._limits.nesting:
             raise InvalidInputError(f"{path} is nested more than {self._limits.nesting} archive layers deep.")
-        whole = rejoined(head, stream)
+        whole = self._from_start(head, stream)
         if opener := _decompressor(head):
             with opener(whole) as plain:
                 self._add(into, _PACKING_SUFFIX.sub("", path) or UNNAMED, io.BufferedReader(plain), depth + 1)
@@ -76,6 +81,12 @@ class Unpacker:
         for name, content in self._zip_members(whole) if head.startswith(b"PK") else self._tar_members(whole):
             self._add(members, _clean_path(name), content, depth + 1)
         self._merge(into, path, members)
+
+    def _from_start(self, head: bytes, rest: Readable) -> IO[bytes]:
+        if self._lasting is None or rest is not self._lasting:
+            return rejoined(head, rest)
+        self._lasting.seek(-len(head), io.SEEK_CUR)
+        return self._lasting
 
     def _keep(self, into: Entries, path: str, head: bytes, rest: Readable) -> None:
         def chunks() -> Iterator[bytes]:
@@ -89,7 +100,11 @@ class Unpacker:
 
         if path in into:
             raise InvalidInputError(f"The upload holds two files named {path}. Give each a name of its own.")
-        into[path] = self._files.keep(chunks())
+        if isinstance(rest, Content) and rest.stream is self._lasting:
+            extent = into[path] = Extent(rest.stream, rest.stream.tell() - len(head), len(head) + rest.left)
+            self._spend(extent.size)
+        else:
+            into[path] = self._files.keep(chunks())
 
     def _merge(self, into: Entries, archive: str, members: Entries) -> None:
         """An archive's files go beside it, or into a folder named after it where their names are taken."""

@@ -9,8 +9,9 @@ from benchyard.errors import InvalidInputError
 
 
 class Extent(NamedTuple):
-    """A file's place in the scratch file."""
+    """A file's place in the scratch file, or in an archive that is read in place."""
 
+    source: IO[bytes]
     offset: int
     size: int
 
@@ -43,7 +44,7 @@ class FileSet(Mapping[str, bytes]):
         if self._scratch.tell() != offset:
             self._scratch.seek(offset)
         self._scratch_size += sum(map(self._scratch.write, chunks))
-        return Extent(offset, self._scratch_size - offset)
+        return Extent(self._scratch, offset, self._scratch_size - offset)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.entries)
@@ -59,6 +60,5 @@ class FileSet(Mapping[str, bytes]):
                     return file.readall()
             except OSError as error:
                 raise InvalidInputError(f"Cannot read {entry}: {error.strerror}.") from error
-        assert self._scratch is not None
-        self._scratch.seek(entry.offset)
-        return self._scratch.read(entry.size)
+        entry.source.seek(entry.offset)
+        return entry.source.read(entry.size)

@@ -18,10 +18,10 @@ class Content:
     """A member's bytes, valid until the next member is asked for."""
 
     def __init__(self, stream: IO[bytes], size: int) -> None:
-        self._stream, self.left = stream, size
+        self.stream, self.left = stream, size
 
     def read(self, size: int) -> bytes:
-        chunk = _exactly(self._stream, min(size, self.left)) if self.left else b""
+        chunk = _exactly(self.stream, min(size, self.left)) if self.left else b""
         self.left -= len(chunk)
         return chunk
 

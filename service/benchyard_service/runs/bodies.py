@@ -17,6 +17,7 @@ _FORM_START = re.compile(rb"(?:\r\n)?--([^\r\n]{1,70})\r\ncontent-", re.IGNORECA
 
 
 def unpack_body(body: IO[bytes], unpacker: Unpacker) -> None:
+    """Keep the body open for as long as its files are read."""
     body.seek(0)
     head = body.read(100)
     body.seek(0)
@@ -28,7 +29,7 @@ def unpack_body(body: IO[bytes], unpacker: Unpacker) -> None:
         with tempfile.TemporaryFile() as part:
             _Form(unpacker, part).read(body, form[1])
     else:
-        unpacker.add(None, body)
+        unpacker.add(None, body, lasts=True)
 
 
 class _Form:

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 async def process_body(request: Request, work: Callable[[IO[bytes]], Result]) -> Result:
     admission: Admission = request.app.state.service.admission
-    with admission.admitted(), tempfile.TemporaryFile() as body:
+    with admission.admitted(), tempfile.TemporaryFile(buffering=1 << 16) as body:
         pending = bytearray()
         async for chunk in request.stream():
             pending += chunk
