@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import msgspec
 import psycopg
-from sqlalchemy import JSON, Select
+from sqlalchemy import ARRAY, JSON, ColumnElement, Select, SQLColumnExpression, Text, any_, literal
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from benchyard_service.database import BINARY_ROWS
 from benchyard_service.schema import Base
 
 Key = TypeVar("Key")
@@ -42,12 +43,14 @@ def insert_rows(session: Session, table: type[Base], rows: Sequence[dict[str, An
 
 def read_blobs(session: Session, query: Select[Key, bytes]) -> Sequence[tuple[Key, bytes]]:
     """Blobs with their keys. PostgreSQL would otherwise send them as hexadecimal text."""
-    connection = session.connection()
-    if connection.dialect.name == "sqlite":
-        return connection.execute(query).all()
-    compiled = query.compile(dialect=connection.dialect, compile_kwargs={"render_postcompile": True})
-    with _binary_cursor(session) as cursor:
-        return cursor.execute(str(compiled), compiled.params).fetchall()
+    return session.connection().execute(query, execution_options={BINARY_ROWS: True}).all()
+
+
+def among(session: Session, column: SQLColumnExpression[str], values: list[str]) -> ColumnElement[bool]:
+    """IN for thousands of values, which PostgreSQL takes much faster as one array."""
+    if session.get_bind().dialect.name == "sqlite":
+        return column.in_(values)
+    return column == any_(literal(values, ARRAY(Text)))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import psycopg
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -19,6 +20,8 @@ from benchyard.errors import BenchyardError, InvalidInputError, UnavailableError
 from benchyard_service.schema import Base
 
 APPLICATION_NAME = "benchyard"
+BINARY_ROWS = "benchyard_binary_rows"
+"""An execution option: PostgreSQL answers in its binary format."""
 _LOCK_WAIT_SECONDS = 60
 _SILENT_WRITER_SECONDS = 300
 """A server whose host lost power closes no connection, and would keep its locks from the others for hours."""
@@ -147,7 +150,14 @@ def _postgresql_engine(url: URL) -> Engine:
     defaults = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
     chosen = {name: str(value) for name, value in defaults.items()} | {"application_name": APPLICATION_NAME}
     url = url.set(query=chosen | dict(url.query))
-    return create_engine(url, pool_pre_ping=True, isolation_level="REPEATABLE READ", **_ENGINE_OPTIONS)
+    engine = create_engine(url, pool_pre_ping=True, isolation_level="REPEATABLE READ", **_ENGINE_OPTIONS)
+
+    @event.listens_for(engine, "before_cursor_execute", named=True)
+    def choose_format(cursor: psycopg.Cursor[Any], context: Any, **_: object) -> None:
+        if context and context.execution_options.get(BINARY_ROWS):
+            cursor.format = psycopg.pq.Format.BINARY
+
+    return engine
 
 
 def _sqlite_engine(url: URL) -> Engine:
