@@ -221,6 +221,13 @@ def test_the_format_follows_the_request(sqlite_project, query, accept, media_typ
     assert "slower" in response.text
 
 
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_a_long_list_has_each_state_once_and_in_order(sqlite_project, count):
+    run = sqlite_project.upload(document(benchmark("copy", *(state(N=n) for n in range(count)))))
+    listed = sqlite_project.get("/compare", ref=run, cmp=run)["states"]
+    assert [one["axes"]["N"] for one in listed] == list(range(count))
+
+
 def test_the_json_is_that_of_the_documented_model(sqlite_project):
     runs = [sqlite_project.upload(recorded_files(name)) for name in ("mixed.json", "raises.json", "one-sample.json")]
     for sides in (runs[:2], runs[:1] * 2, runs[2:] * 2):

@@ -9,8 +9,9 @@ import numpy as np
 from benchyard.comparison import overview, remarks
 from benchyard.comparison.engine import Evaluation
 from benchyard.comparison.filters import admitted, name_matches, series_filter
-from benchyard.comparison.listing import PlainState, as_models, plain_states
+from benchyard.comparison.listing import plain_states
 from benchyard.comparison.outcomes import OUTCOME_REASONS
+from benchyard.comparison.plain import Plain
 from benchyard.comparison.tables import SideTables
 from benchyard.errors import NotFoundError
 from benchyard.stats.arrays import Indices
@@ -26,20 +27,30 @@ from benchyard.wire.comparisons import (
 )
 
 _GLOSSARY = OUTCOME_REASONS | REASONS | CAUSES
+_STATES_AT_ONCE = 500
+"""So few stay in the processor's cache from being made to being written."""
 
 
 class Draft(NamedTuple):
-    """A comparison whose states are not yet models, which its JSON can do without."""
+    """A comparison whose long lists are not yet models, which its JSON can do without."""
 
     head: Comparison
-    states: list[PlainState]
+    overviews: dict[str, list[Plain]]
+    """By the fields that they belong in."""
+    evaluation: Evaluation
+    rows: Indices
 
     def model(self) -> Comparison:
-        return self.head.model_copy(update={"states": as_models(self.states)})
+        fields = dict(self.head) | self.overviews | {"states": plain_states(self.evaluation, self.rows)}
+        return Comparison.model_validate(fields, from_attributes=True)
 
     def json(self) -> bytes:
-        head = self.head.model_dump_json(exclude={"states"}).encode().removesuffix(b"}")
-        return b"".join([head, b',"states":', msgspec.json.encode(self.states), b"}"])
+        head = msgspec.json.encode(self.head.model_dump(mode="json", exclude={"states"}) | self.overviews)
+        parts: list[bytes | memoryview] = [head[:-1], b',"states":[']
+        for start in range(0, len(self.rows), _STATES_AT_ONCE):
+            batch = msgspec.json.encode(plain_states(self.evaluation, self.rows[start : start + _STATES_AT_ONCE]))
+            parts += [b"," if start else b"", memoryview(batch)[1:-1]]
+        return b"".join([*parts, b"]}"])
 
 
 def answer(evaluation: Evaluation) -> Comparison:
@@ -53,8 +64,7 @@ def draft_answer(evaluation: Evaluation, offset: int = 0, limit: int | None = No
     counts = VerdictCounts.model_validate(dict(zip(VERDICTS, tally, strict=True)))
     listed = listed_rows(evaluation, rows)
     end = len(listed) if limit is None else offset + limit
-    states = plain_states(evaluation, listed[offset:end])
-    codes = ({state.reason for state in states} | {state.cause for state in states}) - {None}
+    page = listed[offset:end]
     head = Comparison(
         method=question.options.method,
         kind="speedup" if evaluation.pairing.is_speedup else "change",
@@ -70,14 +80,15 @@ def draft_answer(evaluation: Evaluation, offset: int = 0, limit: int | None = No
         notes=remarks.notes(evaluation),
         differences=remarks.differences(question.ref, question.cmp),
         crashes=evaluation.crashes,
-        groups=overview.change_groups(evaluation, rows),
-        benchmarks=overview.benchmark_changes(evaluation, rows),
-        glossary={code: _GLOSSARY[code] for code in sorted(codes)},
+        groups=[],
+        benchmarks=[],
+        glossary=_glossary(evaluation, page),
         total=len(listed),
         next=str(end) if end < len(listed) else None,
         states=[],
     )
-    return Draft(head, states)
+    groups, benchmarks = overview.change_groups(evaluation, rows), overview.benchmark_changes(evaluation, rows)
+    return Draft(head, {"groups": groups, "benchmarks": benchmarks}, evaluation, page)
 
 
 def filtered_rows(evaluation: Evaluation) -> Indices:
@@ -99,6 +110,12 @@ def listed_rows(evaluation: Evaluation, rows: Indices) -> Indices:
     with np.errstate(all="ignore"):
         size = np.nan_to_num(np.abs(np.log1p(evaluation.judgement.change[rows])))
     return rows[np.lexsort((-size, evaluation.ranks[rows]))]
+
+
+def _glossary(evaluation: Evaluation, rows: Indices) -> dict[str, str]:
+    reasons = {evaluation.reasons[row] for row in rows.tolist()}
+    causes = {evaluation.judgement.cause[row] for row in rows[evaluation.judged[rows]].tolist()}
+    return {code: _GLOSSARY[code] for code in sorted(filter(None, reasons | causes))}
 
 
 def _gate(evaluation: Evaluation, rows: Indices, counts: VerdictCounts) -> Gate:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from benchyard.comparison.engine import Evaluation
+from benchyard.comparison.plain import DIGITS, Columns, Plain, intervals, numbers, plain_twin, records, shortened
 from benchyard.comparison.tables import Series
 from benchyard.stats import arrays
 from benchyard.stats.arrays import Indices
@@ -18,7 +19,6 @@ from benchyard.wire.comparisons import VERDICTS, BenchmarkChange, ChangeGroup
 
 Direction = Literal["regression", "improvement"]
 _DIRECTIONS: tuple[Direction, ...] = ("regression", "improvement")
-_BENCHMARKS = TypeAdapter(list[BenchmarkChange])
 
 
 class _Explanation(NamedTuple):
@@ -27,64 +27,52 @@ class _Explanation(NamedTuple):
     axis: list[str]
 
 
-def finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
-
-
-def finite_interval(low: float, high: float) -> tuple[float, float] | None:
-    return (float(low), float(high)) if math.isfinite(low) and math.isfinite(high) else None
-
-
 def direction_word(evaluation: Evaluation, verdict: Direction) -> str:
     worse, better = ("slower", "faster") if evaluation.evidence.metric.tag is None else ("worse", "better")
     return worse if verdict == "regression" else better
 
 
-def benchmark_changes(evaluation: Evaluation, rows: Indices) -> list[BenchmarkChange]:
-    """In the suite's order."""
+def benchmark_changes(evaluation: Evaluation, rows: Indices) -> list[Plain]:
+    """Each a `BenchmarkChange`, in the suite's order."""
     benchmarks, means = evaluation.pairing.roster.benchmarks, evaluation.judgement.benchmarks
-    judged = rows[evaluation.judged[rows]]
-    tallies = (
-        np.bincount(benchmarks.of[counted_rows], minlength=len(benchmarks.firsts)).tolist()
+    judged, digits = rows[evaluation.judged[rows]], DIGITS[evaluation.question.options.method]
+    states, worse, better = (
+        np.bincount(benchmarks.of[counted_rows], minlength=len(benchmarks.firsts))
         for counted_rows in (judged, *(judged[evaluation.having(direction)[judged]] for direction in _DIRECTIONS))
     )
-    figures = (values.tolist() for values in (means.change, means.low, means.high))
-    return _BENCHMARKS.validate_python(
-        [
-            {
-                "program": first.program,
-                "benchmark": first.benchmark,
-                "device": first.device,
-                "config": first.config,
-                "states": states,
-                "regressions": worse,
-                "improvements": better,
-                "change": finite(change),
-                "interval": finite_interval(low, high),
-            }
-            for first, states, worse, better, change, low, high in zip(
-                benchmarks.firsts, *tallies, *figures, strict=True
-            )
-            if states
-        ]
-    )
+    shown = np.flatnonzero(states)
+    firsts = [benchmarks.firsts[number] for number in shown.tolist()]
+    columns: Columns = {
+        **{name: map(attrgetter(name), firsts) for name in ("program", "benchmark", "device", "config")},
+        "states": states[shown].tolist(),
+        "regressions": worse[shown].tolist(),
+        "improvements": better[shown].tolist(),
+        "change": numbers(means.change[shown], digits),
+        "interval": intervals(means.low[shown], means.high[shown], digits),
+    }
+    return records(BenchmarkChange, columns)
 
 
-def change_groups(evaluation: Evaluation, rows: Indices) -> list[ChangeGroup]:
-    """Regressions first, each kind by its size times its breadth."""
+def change_groups(evaluation: Evaluation, rows: Indices) -> list[Plain]:
+    """Each a `ChangeGroup`: regressions first, each kind by its size times its breadth."""
     benchmark = evaluation.pairing.roster.benchmarks.of
     touched = rows[np.isin(benchmark[rows], benchmark[rows[evaluation.having(*_DIRECTIONS)[rows]]])]
+    sizes = shortened(evaluation.judgement.change, DIGITS[evaluation.question.options.method])
     # Programs often share their axes and their pattern of changes.
     explained: dict[tuple[object, ...], list[_Explanation]] = {}
-    groups = [group for own in arrays.split_by(touched, benchmark) for group in _groups_of(evaluation, own, explained)]
+    groups = [
+        group
+        for own in arrays.split_by(touched, benchmark)
+        for group in _groups_of(evaluation, own, sizes[own].tolist(), explained)
+    ]
     return sorted(groups, key=lambda g: (g.verdict != "regression", -(abs(g.least) + abs(g.most)) * g.states**0.5))
 
 
 def _groups_of(
-    evaluation: Evaluation, rows: Indices, explained: dict[tuple[object, ...], list[_Explanation]]
-) -> Iterator[ChangeGroup]:
+    evaluation: Evaluation, rows: Indices, sizes: list[float], explained: dict[tuple[object, ...], list[_Explanation]]
+) -> Iterator[Plain]:
     roster, ranks = evaluation.pairing.roster, evaluation.ranks[rows].tolist()
-    first, sizes = roster.series[rows[0]], evaluation.judgement.change[rows].tolist()
+    first = roster.series[rows[0]]
     for direction in _DIRECTIONS:
         if VERDICTS.index(direction) not in ranks:
             continue
@@ -92,9 +80,9 @@ def _groups_of(
         if pattern not in explained:
             explained[pattern] = _explain(evaluation, rows.tolist(), direction)
         for members, words, axis in explained[pattern]:
-            changes = sorted((sizes[member] for member in members), key=abs)
+            changes = sorted(map(sizes.__getitem__, members), key=abs)
             size = f"{range_in_percent(changes[0], changes[-1])} {direction_word(evaluation, direction)}"
-            yield ChangeGroup(
+            yield plain_twin(ChangeGroup)(
                 program=first.program,
                 benchmark=first.benchmark,
                 device=first.device,
