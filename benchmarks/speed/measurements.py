@@ -39,6 +39,11 @@ def _upload(server: Server, body: bytes | Iterable[bytes], fields: dict[str, str
     return str(server.http.post("/api/v1/runs", params=fields, content=body).raise_for_status().json()["id"])
 
 
+def _settle(server: Server) -> None:
+    """Has the history examined for steps now, which the server would do at some time in the background."""
+    server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+
+
 def _compare(server: Server, run: str, states: int, history: int) -> None:
     """With its baseline, the answer parsed."""
     # On loopback, compressing the answer would only cost time.
@@ -77,10 +82,7 @@ class _WideSuite:
         with _wide_bodies(BASELINES[:distinct], programs) as baseline:
             for number in range(history):
                 _upload(self.server, baseline(number), commit(number))
-
-    def settle(self) -> None:
-        """Has the history examined for steps now, which the server would do at some time in the background."""
-        self.server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+        _settle(self.server)
 
     def time_proposal(self) -> None:
         number = next(self._numbers)
@@ -98,7 +100,6 @@ def beside_the_peer(postgres: str | None) -> Iterator[str]:
             for name, recording in (("ref", BASELINES[-1]), ("cmp", PROPOSALS[0]))
         ]
         suite = _WideSuite(stack, postgres, PROGRAMS, HISTORY, len(BASELINES))
-        suite.settle()
         for _ in range(REPEATS):
             suite.time_proposal()
             for program, *arguments in (["nvbench-compare-robust"], ["benchyard", "compare"]):
@@ -114,8 +115,6 @@ def with_more_states(postgres: str | None) -> Iterator[str]:
     """Two servers are timed in turn."""
     with ExitStack() as stack:
         few, many = (_WideSuite(stack, postgres, size, SHORT_HISTORY, distinct=1) for size in (PROGRAMS, 10 * PROGRAMS))
-        few.settle()
-        many.settle()
         for suite in (few, many, few) * REPEATS:
             suite.time_proposal()
         memory = many.server.peak_memory()
@@ -136,7 +135,7 @@ def with_more_history(postgres: str | None) -> Iterator[str]:
         for server, length, _ in cases:
             for number in range(length):
                 _upload(server, bodies[number % len(bodies)], commit(number))
-            server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+            _settle(server)
         for extra in range(25):
             for server, length, timings in cases:
                 with timings.timing("upload"):
@@ -162,7 +161,7 @@ def storage(postgres: str | None, runs: Iterable[Files]) -> Iterator[str]:
                 run = _upload(server, as_tar(files), commit(number))
                 states += server.http.get(f"/api/v1/runs/{run}").json()["states"]
                 samples += sum(len(content) // 4 for path, content in files.items() if ".json-bin/" in path)
-            server.http.get("/api/v1/changes", params={"project": "default"}).raise_for_status()
+            _settle(server)
         size = _size_of(database) if postgres else sum(path.stat().st_size for path in Path(database).parent.iterdir())
     yield f"storage: {size:,} bytes for {samples:,} samples in {states:,} states, {size / samples:.2f} bytes a sample"
 

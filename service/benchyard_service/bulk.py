@@ -35,7 +35,7 @@ def insert_rows(session: Session, table: type[Base], rows: Sequence[dict[str, An
         return
     # In the binary format, JSON is its text.
     types = ["text" if isinstance(c.type, JSON) else c.type.compile(connection.dialect).lower() for c in columns]
-    with _binary_cursor(session) as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+    with _driver_cursor(session) as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
         copy.set_types(types)
         for row in values:
             copy.write_row(row)
@@ -54,13 +54,13 @@ def among(session: Session, column: SQLColumnExpression[str], values: list[str])
 
 
 @contextmanager
-def _binary_cursor(session: Session) -> Iterator[psycopg.Cursor[Any]]:
+def _driver_cursor(session: Session) -> Iterator[psycopg.Cursor[Any]]:
     """Within the session's transaction, and failing with SQLAlchemy's errors as other queries do."""
     connection = session.connection()
     driver = connection.connection.driver_connection
     assert isinstance(driver, psycopg.Connection)
     try:
-        with driver.cursor(binary=True) as cursor:
+        with driver.cursor() as cursor:
             yield cursor
     except psycopg.Error as error:
         if driver.broken:

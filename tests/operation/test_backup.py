@@ -81,7 +81,6 @@ def test_a_backup_is_of_one_moment_while_uploads_go_on(api, database_url, tmp_pa
 def test_a_killed_backup_leaves_nothing(tmp_path):
     script = f"""
 import os, pathlib
-from benchyard_service.admin import backups
 from benchyard_service.admin.backups import new_file
 with new_file(pathlib.Path({str(tmp_path / "backup")!r}), overwrite=False) as file:
     file.write(bytes(100_000))
