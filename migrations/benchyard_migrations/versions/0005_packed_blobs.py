@@ -1,7 +1,7 @@
 """PostgreSQL stores blobs as they come.
 
-It would try to compress them, which took a tenth of an upload's time: samples and documents are compressed already, and
-measured floats do not shrink. Rows that are stored stay as they are.
+It would try to compress them, which took a tenth of an upload's time. Samples and documents are compressed already.
+Columns may shrink, but are a small part of a run, and every comparison reads them. Stored rows stay as they are.
 """
 
 from alembic import op
