@@ -18,7 +18,7 @@ from benchyard_service.monitoring import routes as monitoring_routes
 from benchyard_service.monitoring.meters import Meters
 from benchyard_service.monitoring.requests import RequestObserver
 from benchyard_service.pages.feature import install_pages
-from benchyard_service.problems import PROBLEM_RESPONSES, as_outage, install_problem_handlers
+from benchyard_service.problems import PROBLEM_RESPONSES, install_problem_handlers, outage_cause
 from benchyard_service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -79,5 +79,5 @@ async def _repeat(tick: Tick, service: Service, meters: Meters) -> None:
             await anyio.to_thread.run_sync(tick.work, service, limiter=limiter)
         except Exception as error:
             meters.background_failures.inc()
-            if not as_outage(error):
+            if not outage_cause(error):
                 log.exception("background work failed, and will be tried again")

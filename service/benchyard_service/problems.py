@@ -55,7 +55,8 @@ def install_problem_handlers(app: FastAPI) -> None:
 
 
 def answer_failure(request: Request, error: Exception) -> Response:
-    error = as_outage(error) or error
+    if cause := outage_cause(error):
+        error = UnavailableError(f"{cause}. Try again later; repeating a request is harmless.")
     match error:
         case UnavailableError():
             retry_after = str(round(error.retry_after or _RETRY_AFTER_SECONDS))
@@ -77,7 +78,7 @@ def answer_failure(request: Request, error: Exception) -> Response:
     return problem_response(request, 500, detail, {REQUEST_ID_HEADER: request_id.get()})
 
 
-def as_outage(error: Exception) -> UnavailableError | None:
+def outage_cause(error: Exception) -> str | None:
     """Recognises, and logs, a failure that is no fault of the request or the code."""
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         cause = "The server's disk is full"
@@ -90,4 +91,4 @@ def as_outage(error: Exception) -> UnavailableError | None:
     else:
         return None
     log.warning("%s: %s", cause, getattr(error, "orig", error))
-    return UnavailableError(f"{cause}. Try again later; repeating a request is harmless.")
+    return cause

@@ -18,7 +18,7 @@ from benchyard_service.access.permissions import Access, Permission
 from benchyard_service.feature import BaseUrl
 from benchyard_service.pages.responses import bare_frame, html_response
 from benchyard_service.paging import PageRequest, parse_cursor
-from benchyard_service.problems import as_outage, wants_html
+from benchyard_service.problems import outage_cause, wants_html
 from benchyard_service.projects.tables import ProjectRow
 from benchyard_service.runs.tables import RunRow
 from benchyard_web.frame import Frame
@@ -82,7 +82,7 @@ class Visit:
         except (OperationalError, UnavailableError) as error:
             if not wants_html(self.request):
                 raise
-            cause = str(as_outage(error) or error).partition(". ")[0].rstrip(".")
+            cause = outage_cause(error) or str(error).rstrip(".")
             self.request.state.warning = f"{cause}, so steps and findings in the newest runs may be missing here."
 
     def show(self, session: Session, view: View, project: ProjectRow | None, status: int = 200) -> Response:
