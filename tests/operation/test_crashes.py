@@ -9,7 +9,6 @@ from pathlib import Path
 
 import httpx
 import psycopg
-import pytest
 from sqlalchemy.exc import DBAPIError
 
 from benchyard.connection import Connection
@@ -24,7 +23,7 @@ from tests.support.operation import (
     runs_being_stored,
     start_upload,
 )
-from tests.support.postgres import Postgres, find_binaries
+from tests.support.postgres import Postgres, needs_postgres_binaries
 from tests.support.servers import app_in_process, wait_until
 from tests.support.workers import is_running
 
@@ -108,7 +107,7 @@ def test_sigterm_lets_an_upload_finish_and_leaves_one_file(server, sqlite_url):
     assert "Checked 1 run and" in administer(sqlite_url, "check")
 
 
-@pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")
+@needs_postgres_binaries
 def test_uploads_outlast_a_crash_of_postgres(start_server):
     with Postgres(durable=True) as postgres, ThreadPoolExecutor() as pool:
         server = start_server(postgres.url())

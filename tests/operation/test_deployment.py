@@ -17,7 +17,7 @@ from benchyard_service.settings import Settings
 from tests.support.api import Api
 from tests.support.deployment import DEPLOY, daemon, find_program, needs, output_of, replaced, wait_for_port
 from tests.support.operation import administer, bearer, metric, new_token, run_body
-from tests.support.postgres import Postgres, find_binaries, free_port
+from tests.support.postgres import Postgres, free_port, needs_postgres_binaries
 from tests.support.recordings import ROOT
 from tests.support.servers import BIN, run_command, wait_until
 from tests.support.workers import Host
@@ -83,7 +83,7 @@ def test_compose_has_no_default_password_no_root_and_one_port_on_loopback(servic
 
 
 @needs("docker-compose")
-@pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")
+@needs_postgres_binaries
 def test_the_commands_of_compose_work_together(services, tmp_path):
     database, server, worker = (services[name] for name in ("database", "server", "worker"))
     with Postgres() as postgres:

@@ -12,7 +12,7 @@ import pytest
 from tests.support.api import ProjectApi, problem, tar_of
 from tests.support.histories import Branch
 from tests.support.operation import administer, assert_runs_are_whole, run_body
-from tests.support.postgres import Postgres, find_binaries
+from tests.support.postgres import Postgres, needs_postgres_binaries
 from tests.support.servers import app_in_process, wait_until
 
 
@@ -86,7 +86,7 @@ def test_on_a_full_disk_pages_say_that_they_lag_and_the_api_does_not_pretend(sma
         assert len(main.findings()) == 1
 
 
-@pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")
+@needs_postgres_binaries
 def test_postgres_on_a_full_disk_recovers(small_disk, start_server):
     with Postgres() as postgres:
         (small_disk / "space").mkdir()

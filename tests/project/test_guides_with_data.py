@@ -3,13 +3,11 @@
 import re
 import shlex
 
-import pytest
-
 from tests.project.manual import blocks
 from tests.support.api import commit_fields, h100_run
 from tests.support.deployment import replaced
 from tests.support.documents import benchmark, document, state
-from tests.support.postgres import Postgres, find_binaries
+from tests.support.postgres import Postgres, needs_postgres_binaries
 from tests.support.receivers import GitHub, Receiver, Slack
 from tests.support.workers import SCAN, SORT, Host, runs_of
 
@@ -88,7 +86,7 @@ def test_the_operation_guides_backup_and_pruning(shell, server):
     assert any(one["has_samples"] for one in server.api.states(run))
 
 
-@pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")
+@needs_postgres_binaries
 def test_the_operation_guides_move(shell, server, start_server):
     run = server.api.upload(h100_run("v0-00"))
     server.stop()

@@ -7,11 +7,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 
 def find_binaries():
     on_path = [Path(found).resolve().parent for found in [shutil.which("initdb")] if found]
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda folder: float(folder.parent.name))
     return next((folder for folder in [*debian[::-1], *on_path] if (folder / "postgres").exists()), None)
+
+
+needs_postgres_binaries = pytest.mark.skipif(find_binaries() is None, reason="PostgreSQL is not installed")
 
 
 def free_port():
